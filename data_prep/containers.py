@@ -1,0 +1,103 @@
+"""What the stages hand on: a source's images go in, a federation's come out."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def digest(tensors: Iterable[Tensor]) -> str:
+    """A short hash of the tensors' shapes and values."""
+    sha = hashlib.sha256()
+    for tensor in tensors:
+        sha.update(str(tuple(tensor.shape)).encode())
+        sha.update(tensor.detach().cpu().contiguous().numpy().reshape(-1).data)
+    return sha.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Split:
+    """`uint8` images (N, C, H, W), their labels and, under a bias recipe, their attributes."""
+
+    images: Tensor
+    labels: Tensor
+    attributes: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Tensor | np.ndarray | slice) -> "Split":
+        attributes = None if self.attributes is None else self.attributes[index]
+        return Split(self.images[index], self.labels[index], attributes)
+
+    def floats(self) -> Tensor:
+        """The images in [0, 1], as a model takes them."""
+        return self.images / 255
+
+
+@dataclass(frozen=True)
+class Source:
+    """A labelled image collection. `copy` says which copy of it this is."""
+
+    classes: list[str]
+    train: Split
+    test: Split
+    copy: str
+    validation: Split | None = None
+
+
+@dataclass(frozen=True)
+class FederatedData:
+    """Each client's training images, and the held-out images on which all are scored.
+
+    Under a bias recipe, `bias_maps[k, y]` is the attribute that client k ties to label y.
+    """
+
+    classes: list[str]
+    clients: list[Split]
+    validation: Split | None
+    test: Split
+    copy: str
+    attribute_names: list[str] = field(default_factory=list)
+    bias_maps: Tensor | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        channels, height, width = self.test.images.shape[1:]
+        return channels, height, width
+
+    def aligned(self, client: int, split: Split) -> Tensor:
+        """Which images of `split` have the attribute that `client` ties to their label."""
+        if self.bias_maps is None or split.attributes is None:
+            raise ValueError("This data set has no bias attribute.")
+        return self.bias_maps[client][split.labels] == split.attributes
+
+    def conflicting_counts(self) -> list[int]:
+        return [int((~self.aligned(k, own)).sum()) for k, own in enumerate(self.clients)]
+
+    def label_counts(self) -> Tensor:
+        """(clients, classes): how many images of each class each client holds."""
+        return torch.stack([c.labels.bincount(minlength=len(self.classes)) for c in self.clients])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        splits = [s for s in (*self.clients, self.validation, self.test) if s is not None]
+        parts = (part for s in splits for part in (s.images, s.labels, s.attributes))
+        return digest(part for part in parts if part is not None)
+
+    def describe(self) -> dict[str, Any]:
+        """What a run records of its data."""
+        return {
+            "copy": self.copy,
+            "fingerprint": self.fingerprint,
+            "classes": self.classes,
+            "shape": list(self.shape),
+            "train_images": sum(map(len, self.clients)),
+            "validation_images": 0 if self.validation is None else len(self.validation),
+            "test_images": len(self.test),
+        }

@@ -1,0 +1,10 @@
+# From the checkout: conda env create -f environment.yml. The dependencies are in pyproject.toml.
+name: debiased-fl
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - -e .[dev]

@@ -1,0 +1,1 @@
+"""Finding, running and rendering the notebooks, and what they share."""

@@ -1,0 +1,105 @@
+"""Executing notebooks with papermill, and rendering them to HTML."""
+
+import html
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbconvert import HTMLExporter
+from nbconvert.preprocessors import CoalesceStreamsPreprocessor
+
+from data_prep.errors import InputError, RunError
+from fedlib.course.notebooks import course, find_notebook
+
+
+class ThisPython(AsyncKernelManager):
+    """A kernel of the Python that runs fedlib, whatever other kernels the user has installed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+
+
+def make_pages(names: list[str], parameters: dict[str, Any], out: Path) -> None:
+    """Make a page of each notebook. They share `out/runs`, so no run is trained twice."""
+    sources = [find_notebook(name) for name in names] or course()
+    out = out.expanduser().resolve()
+    if any(source.resolve().parent == out for source in sources):
+        raise InputError(f"{out} holds the notebooks themselves. Choose another --out.")
+    if out.is_file():
+        raise InputError(f"{out} is a file. Name a folder for the pages.")
+    out.mkdir(parents=True, exist_ok=True)
+    for source in sources:
+        print(f"\n== {source.stem}", file=sys.stderr)
+        notebook = execute(source, out / source.name, parameters)
+        page = out / f"{source.stem}.html"
+        page.write_text(render(notebook, source.stem), encoding="utf-8")
+        write_index(out)
+        print(f"\n{summary(notebook)}\n{page}", flush=True)
+    if len(sources) > 1:
+        print(f"\n{out / 'index.html'}")
+
+
+def execute(source: Path, target: Path, parameters: dict[str, Any]) -> Any:
+    """Run a notebook in the folder of `target`. What it prints is shown as it goes."""
+    # The notebooks judge their parameters themselves, and take more than papermill knows of.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    try:
+        notebook = papermill.execute_notebook(
+            source,
+            target,
+            parameters,
+            kernel_name="python3",
+            kernel_manager_class=ThisPython,
+            cwd=target.parent,
+            progress_bar=False,
+            stdout_file=sys.stderr,
+            stderr_file=sys.stderr,
+        )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == InputError.__name__:
+            raise InputError(error.evalue) from None
+        raise RunError(
+            f"{source.name} stopped at cell {error.exec_count} with {error.ename}: {error.evalue}\n"
+            f"The traceback is in {target}."
+        ) from None
+    # Keep the last state of each progress bar, and neither paths nor clock times.
+    CoalesceStreamsPreprocessor().preprocess(notebook, {})
+    notebook.metadata.pop("papermill", None)
+    for cell in notebook.cells:
+        cell.metadata.pop("papermill", None)
+        cell.metadata.pop("execution", None)
+    nbformat.write(notebook, target)
+    return notebook
+
+
+def summary(notebook: Any) -> str:
+    """The tables of the cells tagged `summary`, as text."""
+    cells = (cell for cell in notebook.cells if "summary" in cell.metadata.get("tags", []))
+    shown = (output.data for cell in cells for output in cell.outputs if "data" in output)
+    return "\n".join(data["text/plain"] for data in shown if "text/html" in data)
+
+
+def render(notebook: Any, name: str) -> str:
+    page, _ = HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": name}})
+    return re.sub(r'(href="\d\d_\w+)\.ipynb', r"\1.html", page)
+
+
+def write_index(out: Path) -> None:
+    items = []
+    for page in sorted(out.glob("*.html")):
+        if page.with_suffix(".ipynb").exists():
+            first = nbformat.read(page.with_suffix(".ipynb"), as_version=4).cells[0].source
+            title = first.partition("\n")[0].lstrip("# ") if first.startswith("# ") else page.stem
+            items.append(f'<li><a href="{html.escape(page.name)}">{html.escape(title)}</a></li>')
+    (out / "index.html").write_text(
+        '<!doctype html><meta charset="utf-8"><title>Debiased federated learning</title>'
+        '<body style="font: 18px/1.7 sans-serif; max-width: 44em; margin: 3em auto">'
+        f"<h1>Debiased federated learning</h1><ul>{''.join(items)}</ul>",
+        encoding="utf-8",
+    )

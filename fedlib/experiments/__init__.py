@@ -1,0 +1,1 @@
+"""Settings and presets, one run, the run store, and sweeps."""

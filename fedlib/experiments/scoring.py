@@ -1,0 +1,37 @@
+"""A run's metrics, from its predictions on the test set. All are fractions."""
+
+import pandas as pd
+import torch
+from sklearn.metrics import f1_score
+from torch import Tensor
+
+from data_prep import FederatedData
+
+
+def score(predictions: Tensor, data: FederatedData) -> tuple[dict[str, float], pd.DataFrame]:
+    """The run's metrics, and a table with a row a client.
+
+    `predictions` is (1, N) for a global model, and (clients, N) where each client has its own.
+    Each metric is worked out for each model, then averaged.
+    """
+    test = data.test
+    correct = (predictions == test.labels).double()
+    f1 = [f1_score(test.labels, guess, average="macro", zero_division=0) for guess in predictions]
+    metrics = {"accuracy": correct.mean().item(), "macro_f1": float(sum(f1) / len(f1))}
+
+    own = correct.expand(len(data.clients), -1)  # what each client's model gets right
+    clients = pd.DataFrame({"client": range(len(own)), "images": list(map(len, data.clients))})
+    clients["accuracy"] = own.mean(dim=1).numpy()
+    if test.attributes is None:
+        return metrics, clients
+
+    aligned = torch.stack([data.aligned(k, test) for k in range(len(own))])
+    clients["conflicting_images"] = data.conflicting_counts()
+    for name, mask in (("aligned_accuracy", aligned), ("conflicting_accuracy", ~aligned)):
+        clients[name] = ((own * mask).sum(dim=1) / mask.sum(dim=1)).numpy()
+        if mask.any():  # a tiny test set may have none
+            metrics[name] = float(clients[name].mean())
+    groups = test.labels * len(data.attribute_names) + test.attributes
+    by_group = torch.stack([correct[:, groups == g].mean(dim=1) for g in groups.unique()])
+    metrics["worst_group_accuracy"] = by_group.amin(dim=0).mean().item()
+    return metrics, clients

@@ -1,0 +1,119 @@
+"""A finished run, as a folder and as an object. The format is described in docs/reference.md."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from data_prep.errors import InputError, checked
+from data_prep.files import write_whole
+from fedlib.federation.bundles import Bundle, flatten, unflatten
+from fedlib.federation.method import Method, Task
+from fedlib.federation.randomness import seeded
+from fedlib.federation.settings import TrainSettings
+from fedlib.methods import METHODS
+from fedlib.models.classifiers import ClientModels
+
+FORMAT = 1
+RECORD = "run.json"  # written last: a folder that has it is finished
+
+
+@dataclass
+class Run:
+    path: Path
+    dataset: str
+    method: str
+    preset: str
+    settings: dict[str, Any] = field(repr=False)
+    metrics: dict[str, float]
+    selected_round: int = field(repr=False)
+    caveat: str | None = field(repr=False)
+    data: dict[str, Any] = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False)
+    method_class: type[Method] | None = field(default=None, repr=False)
+    resumed_from_round: int = field(default=0, repr=False)
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """A row a round."""
+        return self._table("history")
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """A row a client: what it held, and its accuracy on the test set."""
+        return self._table("clients")
+
+    @cached_property
+    def predictions(self) -> Tensor:
+        """(models, test images): the predicted classes."""
+        return self._tensors("predictions")["test"]["predictions"]
+
+    @cached_property
+    def snapshots(self) -> dict[int, dict[str, Tensor]]:
+        """What the method left for pictures, by round."""
+        return dict(sorted((int(r), part) for r, part in self._tensors("snapshots").items()))
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """The scored model, on the CPU in eval mode; a `ClientModels` if there is one a client."""
+        method = self.method_class or METHODS.get(self.method, Method)
+        shape, settings = tuple(self.data["shape"]), checked(TrainSettings, self.settings)
+        task = Task(self.data["classes"], shape, self.settings["clients"], settings)
+        builder = method(task, checked(method.Options, self.settings))
+        weights, models = self._tensors("model"), []
+        for number in range(len(weights)):
+            with seeded("loading"):
+                models.append(builder.build_model())
+            try:
+                models[-1].load_state_dict(weights[str(number)])
+            except RuntimeError:
+                raise InputError(
+                    f"The weights in {self.path} do not fit {method.__name__}'s model. If "
+                    f"{self.method} is your own method, pass its class: load_run(path, method=...)."
+                ) from None
+        return (ClientModels(models) if builder.personal(models[0]) else models[0]).eval()
+
+    def _table(self, name: str) -> pd.DataFrame:
+        return pd.read_csv(self.path / f"{name}.csv", float_precision="round_trip")
+
+    def _tensors(self, name: str) -> Bundle:
+        path = self.path / f"{name}.safetensors"
+        try:
+            return unflatten(load(path.read_bytes()))
+        except (SafetensorError, FileNotFoundError) as error:
+            raise InputError(
+                f"{path} is damaged ({error}). Remove its folder and run again."
+            ) from None
+
+
+def save_run(
+    path: Path, record: dict[str, Any], tables: dict[str, pd.DataFrame], tensors: dict[str, Bundle]
+) -> None:
+    for name, table in tables.items():
+        write_whole(path / f"{name}.csv", table.to_csv(index=False).encode())
+    for name, bundle in tensors.items():
+        write_whole(path / f"{name}.safetensors", save(flatten(bundle)))
+    write_whole(path / RECORD, json.dumps({"format": FORMAT} | record, indent=1).encode())
+
+
+def load_run(path: str | Path, method: type[Method] | None = None) -> Run:
+    """Open a finished run. Pass `method` only for one of your own that changes the architecture."""
+    path = Path(path).expanduser().resolve()
+    if not (path / RECORD).is_file():
+        raise InputError(f"{path} is not a finished run: it has no {RECORD}.")
+    try:
+        record = json.loads((path / RECORD).read_bytes())
+        version = record.pop("format")
+        if version <= FORMAT:
+            return Run(path, **record, method_class=method)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path / RECORD} is damaged ({error}). Remove its folder and run again."
+        ) from None
+    raise InputError(f"{path} has format {version}, newer than this fedlib's {FORMAT}. Upgrade.")

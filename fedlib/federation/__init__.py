@@ -1,0 +1,1 @@
+"""Rounds, local steps and averaging. Nothing here knows a method by name."""

@@ -1,0 +1,112 @@
+"""One client during one round: its data, what it was sent, what it remembers, and SGD."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from threading import Event
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fedlib.federation.bundles import Bundle, Tensors
+from fedlib.federation.devices import M, as_input, place
+from fedlib.federation.randomness import generator_for, seeded
+from fedlib.federation.settings import TrainSettings
+from fedlib.models.classifiers import Classifier
+
+
+class Batch(NamedTuple):
+    images: Tensor  # floats in [0, 1]
+    labels: Tensor
+    rows: Tensor  # where these samples stand in the client's data
+
+
+@dataclass
+class Client:
+    """A method changes `model` and `state`. Only `state` is there again in the next round."""
+
+    index: int
+    round: int  # from 1
+    settings: TrainSettings
+    images: Tensor  # uint8
+    labels: Tensor
+    model: Classifier
+    received: Bundle  # shared by all clients of the round: read it, never write to it
+    state: Bundle
+    stop: Event = field(default_factory=Event)
+
+    def __post_init__(self) -> None:
+        self.device = self.labels.device
+        keys = (self.settings.seed, self.round, self.index)
+        self.generator = generator_for("method", *keys)
+        # A generator apart, so that all methods meet the same batches whatever else they draw.
+        self._order = generator_for("batches", *keys)
+        self.log: dict[str, list[Tensor]] = defaultdict(list)
+        self.snapshot: Tensors = {}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def rand(self, *shape: int) -> Tensor:
+        """Uniform numbers on the client's device, the same ones on every device."""
+        return torch.rand(shape, generator=self.generator).to(self.device)
+
+    def take(self, rows: Tensor) -> Batch:
+        return Batch(as_input(self.images[rows]), self.labels[rows], rows)
+
+    def batches(self, epochs: int | None = None, aside: bool = False) -> Iterator[Batch]:
+        """Shuffled batches for the round's epochs. Use `aside` for a second network's training."""
+        for _ in range(self.settings.local_epochs if epochs is None else epochs):
+            order = torch.randperm(len(self), generator=self.generator if aside else self._order)
+            parts = list(order.to(self.device).split(self.settings.batch_size))
+            # BatchNorm cannot train on one sample. A lone last one joins the batch before it;
+            # one that is still alone is taken twice, which leaves the mean loss as it is.
+            if len(parts) > 1 and len(parts[-1]) < len(parts[-2]) and len(parts[-1]) == 1:
+                parts[-2:] = [torch.cat(parts[-2:])]
+            for rows in parts:
+                yield self.take(rows.repeat(2) if len(rows) == 1 else rows)
+
+    def network(self, name: str, build: Callable[[], M]) -> M:
+        """A network of the client's own: as it was left in `state[name]`, or new from `build`."""
+        with seeded(name, self.settings.seed, self.index):
+            network = place(build(), self.device)
+        if name in self.state:
+            network.load_state_dict(self.state[name])
+        return network
+
+    def frozen_model(self, weights: Tensors | None = None) -> Classifier:
+        """A copy of the model that will not train, with other weights if any are given."""
+        model = deepcopy(self.model).eval().requires_grad_(False)
+        model.load_state_dict(weights or {}, strict=False)
+        return model
+
+    def sgd(self, parameters: Iterable[nn.Parameter]) -> torch.optim.SGD:
+        """A new optimiser at this round's learning rate."""
+        s = self.settings
+        lr = s.lr * s.lr_decay ** (self.round - 1)
+        return torch.optim.SGD(
+            parameters, lr, s.momentum, weight_decay=s.weight_decay, foreach=True
+        )
+
+    def fit(
+        self,
+        loss_of: Callable[[Batch], Tensor],
+        optimizer: torch.optim.Optimizer,
+        batches: Iterable[Batch],
+        name: str = "loss",
+    ) -> None:
+        """One step a batch. The mean loss goes into the run's history as `name`."""
+        for batch in batches:
+            if self.stop.is_set():
+                raise InterruptedError("The run was stopped.")
+            optimizer.zero_grad()
+            loss = loss_of(batch)
+            loss.backward()
+            optimizer.step()
+            self.record(name, loss)
+
+    def record(self, name: str, value: Tensor) -> None:
+        """Note a number. The run's history gets its mean over the round, as a column `name`."""
+        self.log[name].append(value.detach().float())

@@ -1,0 +1,107 @@
+"""What the round loop asks of a method. The answers given here are FedAvg."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from data_prep.errors import Checked
+from fedlib.federation.bundles import Bundle, Tensors, average, copy_of
+from fedlib.federation.client import Batch, Client
+from fedlib.federation.settings import TrainSettings
+from fedlib.models.classifiers import Classifier, Shape, classifier
+
+
+@dataclass(frozen=True)
+class Task:
+    """What every party knows before training starts."""
+
+    classes: list[str]
+    shape: Shape
+    clients: int
+    settings: TrainSettings
+
+
+class Method:
+    """Subclass it, and replace the steps that your method changes.
+
+    Each client works on a copy of the method that lasts for one round, so `begin` may leave things
+    on `self` for the later steps. What must last longer goes into `client.state`.
+    """
+
+    class Options(Checked):
+        """The method's own settings, each with a default."""
+
+    def __init__(self, task: Task, options: Any = None) -> None:
+        self.task = task
+        self.options = self.Options() if options is None else options
+
+    # The model
+
+    def build_model(self) -> Classifier:
+        """The architecture. A stored run is rebuilt with it, so it reads no file."""
+        return classifier(self.task.settings.model, self.task.shape, len(self.task.classes))
+
+    def initial_model(self) -> Classifier:
+        """The model of round 0, which all parties make for themselves."""
+        return self.build_model()
+
+    def personal(self, model: Classifier) -> Tensors:
+        """The weights that each client keeps to itself."""
+        return {}
+
+    def shared(self, model: Classifier) -> Tensors:
+        """The weights that are sent and averaged."""
+        personal = self.personal(model)
+        return {name: w for name, w in model.state_dict().items() if name not in personal}
+
+    # The server
+
+    def initial_state(self, model: Classifier) -> Bundle:
+        return {"model": copy_of(self.shared(model))}
+
+    def broadcast(self, server: Bundle) -> Bundle:
+        return server
+
+    def aggregate(self, server: Bundle, replies: list[Bundle], sizes: list[int]) -> Bundle:
+        # wᵗ⁺¹ = Σ_k (n_k / n) w_k
+        return server | {"model": average([reply["model"] for reply in replies], sizes)}
+
+    # A client, whose model starts from the broadcast weights and its personal ones
+
+    def update(self, client: Client) -> Bundle:
+        self.begin(client)
+        client.fit(
+            lambda batch: self.loss(client, self.augment(client, batch)),
+            self.optimizer(client),
+            self.batches(client),
+        )
+        return self.finish(client)
+
+    def begin(self, client: Client) -> None:
+        """Before the first step."""
+
+    def optimizer(self, client: Client) -> torch.optim.Optimizer:
+        return client.sgd(client.model.parameters())
+
+    def batches(self, client: Client) -> Iterable[Batch]:
+        return client.batches()
+
+    def augment(self, client: Client, batch: Batch) -> Batch:
+        return batch
+
+    def loss(self, client: Client, batch: Batch) -> Tensor:
+        return F.cross_entropy(client.model(batch.images), batch.labels)
+
+    def finish(self, client: Client) -> Bundle:
+        """After the last step: save what the client must remember, and return its reply."""
+        if personal := self.personal(client.model):
+            client.state["personal"] = personal
+        return {"model": self.shared(client.model)}
+
+    def caveat(self, model: Classifier) -> str | None:
+        """Why the method has nothing to act on in `model`, if so. Tables then print N/A."""
+        return None

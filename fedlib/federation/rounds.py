@@ -1,0 +1,126 @@
+"""The round loop: choose clients, broadcast, train them side by side, aggregate."""
+
+import math
+import warnings
+from concurrent.futures import Executor
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from threading import Event
+
+import torch
+from torch import Tensor, nn
+
+from data_prep.errors import RunError
+from fedlib.federation.bundles import Bundle, Tensors, size_in_bytes
+from fedlib.federation.client import Client
+from fedlib.federation.devices import as_input, place
+from fedlib.federation.method import Method
+from fedlib.federation.randomness import generator_for, seeded
+from fedlib.models.classifiers import Classifier
+
+
+class DivergedError(RunError, FloatingPointError):
+    """A loss or a weight is no longer finite."""
+
+
+@dataclass
+class Visit:
+    """One client's round. `log` and `snapshot` are for the run's record; no method sees them."""
+
+    reply: Bundle
+    state: Bundle
+    log: dict[str, float]
+    snapshot: Tensors
+
+
+def choose_clients(clients: int, participation: float, seed: int, round_: int) -> list[int]:
+    order = torch.randperm(clients, generator=generator_for("participants", seed, round_))
+    return sorted(order[: max(1, round(participation * clients))].tolist())
+
+
+class Federation:
+    """A server and its clients. `server`, `states` and `round` are all that changes."""
+
+    def __init__(
+        self, method: Method, data: list[tuple[Tensor, Tensor]], device: torch.device
+    ) -> None:
+        self.method, self.settings, self.device = method, method.task.settings, device
+        self.data = [(images.to(device), labels.to(device)) for images, labels in data]
+        with seeded("model", self.settings.seed):
+            self.template = place(method.initial_model(), device)
+        self.server = method.initial_state(self.template)
+        self.states: list[Bundle] = [{} for _ in data]
+        self.round = 0
+
+    def model_from(self, weights: Tensors, state: Bundle) -> Classifier:
+        model = deepcopy(self.template)
+        model.load_state_dict(weights | state.get("personal", {}), strict=False)
+        return model
+
+    def models(self) -> list[Classifier]:
+        """The global model or, where clients keep weights of their own, one model a client."""
+        states = self.states if self.method.personal(self.template) else [{}]
+        return [self.model_from(self.server.get("model", {}), state).eval() for state in states]
+
+    def visit(self, index: int, broadcast: Bundle, stop: Event) -> Visit:
+        """One client's work in the coming round."""
+        state, (images, labels) = dict(self.states[index]), self.data[index]
+        model = self.model_from(broadcast.get("model", {}), state).train()
+        client = Client(
+            index, self.round + 1, self.settings, images, labels, model, broadcast, state, stop
+        )
+        reply = copy(self.method).update(client)
+        log = {name: torch.stack(values).mean().item() for name, values in client.log.items()}
+        broken = [name for name, value in log.items() if not math.isfinite(value)]
+        if broken or not all(weight.isfinite().all() for weight in model.parameters()):
+            what = f"the {broken[0]}" if broken else "after a step on the loss, a weight"
+            raise DivergedError(
+                f"Training diverged in round {client.round} on client {index}: {what} is not "
+                "finite. Lower the learning rate."
+            )
+        return Visit(reply, client.state, log, client.snapshot)
+
+    def step(self, pool: Executor) -> tuple[dict[str, float], Tensors]:
+        """One round. Returns its row of the history, and the first client's snapshot."""
+        s = self.settings
+        chosen = choose_clients(len(self.data), s.participation, s.seed, self.round + 1)
+        sizes = {k: len(self.data[k][1]) for k in chosen}
+        broadcast, stop = self.method.broadcast(self.server), Event()
+        global_draws = torch.get_rng_state()
+        try:
+            # The largest start first, so that no core waits long for the last one.
+            queue = sorted(chosen, key=lambda k: -sizes[k])
+            jobs = {k: pool.submit(self.visit, k, broadcast, stop) for k in queue}
+            visits = [jobs[k].result() for k in chosen]
+        finally:
+            stop.set()
+        if not torch.equal(global_draws, torch.get_rng_state()):
+            warnings.warn(
+                "The method drew from PyTorch's global generator, so the seed does not fix this "
+                "run. Draw with client.rand() or generator=client.generator.",
+                stacklevel=2,
+            )
+
+        replies = [visit.reply for visit in visits]
+        self.server = self.method.aggregate(self.server, replies, list(sizes.values()))
+        for k, visit in zip(chosen, visits, strict=True):
+            self.states[k] = visit.state
+        self.round += 1
+
+        row: dict[str, float] = {"round": self.round, "clients": len(chosen)}
+        row["bytes"] = sum(size_in_bytes(broadcast) + size_in_bytes(reply) for reply in replies)
+        for name in dict.fromkeys(name for visit in visits for name in visit.log):
+            values = [visit.log[name] for visit in visits if name in visit.log]
+            row[name] = sum(values) / len(values)
+        return row, next((visit.snapshot for visit in visits if visit.snapshot), {})
+
+
+def predict(model: nn.Module, images: Tensor, pool: Executor) -> Tensor:
+    """The class that `model` gives each of the `uint8` images."""
+    device = next(model.parameters()).device
+
+    @torch.no_grad()
+    def classify(part: Tensor) -> Tensor:
+        return model(as_input(part.to(device))).argmax(dim=1).cpu()
+
+    return torch.cat(list(pool.map(classify, images.split(250))))

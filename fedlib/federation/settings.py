@@ -1,0 +1,26 @@
+"""The settings that every method trains under."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from data_prep.errors import Checked
+
+
+class TrainSettings(Checked):
+    seed: int = Field(0, ge=0)
+    model: str = "lenet"
+
+    rounds: int = Field(20, ge=1)
+    participation: float = Field(1.0, gt=0, le=1)
+    local_epochs: int = Field(1, ge=1)
+    batch_size: int = Field(64, ge=1)
+    lr: float = Field(0.01, gt=0, le=1e30)
+    lr_decay: float = Field(1.0, gt=0, le=1)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    weight_decay: float = Field(1e-5, ge=0, le=1)
+    select: Literal["last", "validation"] = "last"
+
+    device: str = "auto"
+    workers: int | None = Field(None, ge=1)
+    threads: int = Field(1, ge=1)

@@ -1,0 +1,82 @@
+"""Image classifiers: an encoder to features, and a head from features to class scores."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+Shape = tuple[int, int, int]  # channels, height, width
+
+
+class Classifier(nn.Module):
+    """Float images in [0, 1], (N, C, H, W) -> class scores, (N, K)."""
+
+    def __init__(self, encoder: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.encoder(images))
+
+
+def lenet(shape: Shape) -> tuple[nn.Module, int]:
+    """LeNet-5 with ReLU. Pooling before the ReLU gives the same numbers for less work."""
+    channels, *sides = shape
+    height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
+    layers = nn.Sequential(
+        *(nn.Conv2d(channels, 6, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
+        nn.Flatten(),
+        *(nn.Linear(16 * height * width, 120), nn.ReLU()),
+        *(nn.Linear(120, 84), nn.ReLU()),
+    )
+    for layer in layers:  # He's scale: at PyTorch's smaller one, the first rounds learn nothing
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    return layers, 84
+
+
+def cnn(shape: Shape) -> tuple[nn.Module, int]:
+    """Three convolutions with BatchNorm, each halving the image, and one linear layer."""
+    channels, height, width = shape
+    layers: list[nn.Module] = []
+    for before, after in ((channels, 16), (16, 32), (32, 64)):
+        convolution = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
+        layers += [convolution, nn.BatchNorm2d(after), nn.ReLU()]
+        height, width = (height + 1) // 2, (width + 1) // 2
+    layers += [nn.Flatten(), nn.Linear(64 * height * width, 128), nn.ReLU()]
+    return nn.Sequential(*layers), 128
+
+
+def resnet18(shape: Shape) -> tuple[nn.Module, int]:
+    """torchvision's ResNet-18, untrained, for any number of channels."""
+    from torchvision import models  # takes seconds, so only when asked for
+
+    network = models.resnet18()
+    network.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)
+    nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
+    network.fc = nn.Identity()
+    return network, 512
+
+
+# name -> function of the image shape that returns an encoder and the width of its features
+ENCODERS: dict[str, Callable[[Shape], tuple[nn.Module, int]]] = {
+    "lenet": lenet,
+    "cnn": cnn,
+    "resnet18": resnet18,
+}
+
+
+def classifier(name: str, shape: Shape, classes: int) -> Classifier:
+    encoder, width = ENCODERS[name](shape)
+    return Classifier(encoder, nn.Linear(width, classes))
+
+
+class ClientModels(nn.ModuleList):
+    """One model a client, for methods that end with no single model. `models[k]` is client k's.
+
+    Called as a whole it is their ensemble, which is not what a run's metrics score.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (sum(model(images).softmax(dim=1) for model in self) / len(self)).log()  # type: ignore[attr-defined]

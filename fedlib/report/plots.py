@@ -1,0 +1,84 @@
+"""Charts of runs. Each draws on `ax`, or on a new figure."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
+import torch
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from data_prep import FederatedData
+from fedlib.experiments.store import Run
+from fedlib.report.style import colour, label
+from fedlib.report.tables import by_method
+
+CURVES = {"val_accuracy": "validation accuracy (%)", "test_accuracy": "test accuracy (%)"}
+
+
+def plain(names: Iterable[str]) -> list[str]:
+    """Names as text: Matplotlib would read what stands between dollar signs as mathematics."""
+    return [name.replace("$", r"\$") for name in names]
+
+
+def curves(runs: Iterable[Run], ax: Axes | None = None) -> None:
+    """Accuracy by round: the mean over seeds, in a band from the lowest to the highest."""
+    ax = ax or plt.subplots()[1]
+    for method, own in by_method(runs).items():
+        column = next(name for name in CURVES if name in own[0].history)
+        seeds = 100 * pd.concat([run.history.set_index("round")[column] for run in own], axis=1)
+        ax.plot(seeds.mean(axis=1), color=colour(method), label=label(method), linewidth=2)
+        ax.fill_between(
+            seeds.index,
+            seeds.min(axis=1),
+            seeds.max(axis=1),
+            color=colour(method),
+            alpha=0.15,
+            linewidth=0,
+        )
+        ax.set(xlabel="round", ylabel=CURVES[column])
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    sns.despine(ax=ax)
+
+
+def heatmap(
+    values: Any, rows: Sequence[str], columns: Sequence[str], ax: Axes | None = None, **options: Any
+) -> Axes:
+    """A matrix with its numbers written in, where they fit."""
+    ax = ax or plt.subplots(figsize=(6, 4.2))[1]
+    annotate = max(len(rows), len(columns)) <= 16
+    defaults = {
+        "annot": annotate,
+        "fmt": ".0f",
+        "annot_kws": {"size": 7},
+        "cmap": "Blues",
+        "cbar": not annotate,
+    }
+    sns.heatmap(
+        values, yticklabels=plain(rows), xticklabels=plain(columns), ax=ax, **defaults | options
+    )
+    ax.tick_params(axis="y", rotation=0)
+    return ax
+
+
+def group_accuracy(run: Run, data: FederatedData, ax: Axes | None = None, model: int = 0) -> None:
+    """Test accuracy for each label and attribute. `model` is a client, where each has its own."""
+    correct = run.predictions[model] == data.test.labels
+    cells = pd.DataFrame({"y": data.test.labels, "a": data.test.attributes, "correct": correct})
+    grid = 100 * cells.pivot_table("correct", "y", "a")
+    grid = grid.reindex(index=range(len(data.classes)), columns=range(len(data.attribute_names)))
+    ax = heatmap(grid, data.classes, data.attribute_names, ax, vmin=0, vmax=100)
+    ax.set(xlabel="attribute", ylabel="label", title=f"{label(run.method)}: test accuracy (%)")
+
+
+def confusion(run: Run, data: FederatedData, ax: Axes | None = None) -> None:
+    """What each class of the test set was taken for, in per cent of the class."""
+    size = len(data.classes)
+    pairs = (data.test.labels * size + run.predictions).flatten()
+    counts = torch.bincount(pairs, minlength=size * size).view(size, size)
+    shares = 100 * counts / counts.sum(dim=1, keepdim=True)
+    ax = heatmap(shares, data.classes, data.classes, ax, vmin=0, vmax=100)
+    ax.set(xlabel="predicted", ylabel="true", title=f"{label(run.method)} (% of each row)")
