@@ -1,6 +1,8 @@
-"""Which attribute each image gets. There are as many attributes as classes."""
+"""Which attribute each image gets. A recipe uses as many attributes as there are classes."""
 
 import numpy as np
+
+from data_prep.containers import Split
 
 
 def label_maps(clients: int, classes: int, kind: str, rng: np.random.Generator) -> np.ndarray:
@@ -31,3 +33,12 @@ def unbiased(labels: np.ndarray, classes: int, rng: np.random.Generator) -> np.n
         members = rng.permutation(np.flatnonzero(labels == label))
         attributes[members] = np.resize(rng.permutation(classes), len(members))
     return attributes
+
+
+def observed_maps(clients: list[Split], classes: int, attributes: int) -> np.ndarray:
+    """For attributes that came with the data: each client's commonest one for each label."""
+    counts = np.zeros((len(clients), classes, attributes))
+    for own, client in zip(counts, clients, strict=True):
+        np.add.at(own, (client.labels.numpy(), np.asarray(client.attributes)), 1)
+    # The pooled counts, scaled below one, settle ties and the labels that a client lacks.
+    return (counts + counts.sum(axis=0) / (counts.sum() + 1)).argmax(axis=2)

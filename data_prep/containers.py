@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def digest(tensors: Iterable[Tensor]) -> str:
@@ -20,20 +21,32 @@ def digest(tensors: Iterable[Tensor]) -> str:
     return sha.hexdigest()[:16]
 
 
+def resized(images: Tensor, size: int) -> Tensor:
+    if images.shape[2:] == (size, size):
+        return images
+    return F.interpolate(images, (size, size), mode="bilinear", antialias=True)
+
+
 @dataclass(frozen=True)
 class Split:
-    """`uint8` images (N, C, H, W), their labels and, under a bias recipe, their attributes."""
+    """`uint8` images (N, C, H, W), their labels and, as numbers, whatever else is known of each."""
 
     images: Tensor
     labels: Tensor
     attributes: Tensor | None = None
+    sites: Tensor | None = None
+    patients: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | np.ndarray | slice) -> "Split":
-        attributes = None if self.attributes is None else self.attributes[index]
-        return Split(self.images[index], self.labels[index], attributes)
+        return Split(**{name: t[index] for name, t in vars(self).items() if t is not None})
+
+    def strata(self) -> np.ndarray:
+        """The groups whose shares a subset should keep: the classes, site by site."""
+        sites = 0 if self.sites is None else self.sites
+        return (sites * (self.labels.max() + 1) + self.labels).numpy()
 
     def floats(self) -> Tensor:
         """The images in [0, 1], as a model takes them."""
@@ -49,13 +62,15 @@ class Source:
     test: Split
     copy: str
     validation: Split | None = None
+    site_names: list[str] = field(default_factory=list)
+    attribute_names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class FederatedData:
     """Each client's training images, and the held-out images on which all are scored.
 
-    Under a bias recipe, `bias_maps[k, y]` is the attribute that client k ties to label y.
+    Where images have attributes, `bias_maps[k, y]` is the attribute that client k ties to label y.
     """
 
     classes: list[str]
@@ -63,6 +78,8 @@ class FederatedData:
     validation: Split | None
     test: Split
     copy: str
+    site_names: list[str] = field(default_factory=list)  # the clients', if they are real sites
+    decoded_size: int | None = None  # the source's pixels a side, before any resizing
     attribute_names: list[str] = field(default_factory=list)
     bias_maps: Tensor | None = None
 
@@ -96,7 +113,9 @@ class FederatedData:
             "copy": self.copy,
             "fingerprint": self.fingerprint,
             "classes": self.classes,
+            "sites": self.site_names,
             "shape": list(self.shape),
+            "decoded_size": self.decoded_size,
             "train_images": sum(map(len, self.clients)),
             "validation_images": 0 if self.validation is None else len(self.validation),
             "test_images": len(self.test),

@@ -1,5 +1,6 @@
 """The errors that a user is meant to read, and the checks of names and settings."""
 
+import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, TypeVar
@@ -43,6 +44,7 @@ class Checked(BaseModel):
         kind = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and kind is not bool:
             raise ValueError("true and false are not values of this setting")
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(value, str):
             return value
         if "None" in str(kind) and value.lower() in ("none", "null"):

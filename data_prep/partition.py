@@ -1,22 +1,50 @@
-"""Who holds which image. Each function takes labels and returns indices."""
+"""Who holds which image. Each function returns indices."""
 
 import numpy as np
 
+from data_prep.containers import Split
 from data_prep.errors import InputError
 
 DIRICHLET_TRIES = 1000
 
 
 def stratified(
-    labels: np.ndarray, count: int, rng: np.random.Generator
+    strata: np.ndarray, count: int, rng: np.random.Generator, spare_one: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`count` random indices that keep the class shares, and the rest."""
-    position = np.empty(len(labels))
-    for label in np.unique(labels):
-        members = rng.permutation(np.flatnonzero(labels == label))
+    """`count` random indices that keep the strata's shares, and the rest.
+
+    With `spare_one`, one of each stratum is always among the rest.
+    """
+    position = np.empty(len(strata))
+    for stratum in np.unique(strata):
+        members = rng.permutation(np.flatnonzero(strata == stratum))
         position[members] = (np.arange(len(members)) + 0.5) / len(members)
+        if spare_one:
+            position[members[-1]] = np.inf
     order = np.argsort(position, kind="stable")
+    count = min(count, int(np.isfinite(position).sum()))
     return np.sort(order[:count]), np.sort(order[count:])
+
+
+def hold_out(
+    split: Split, share: float, rng: np.random.Generator, purpose: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """A stratified `share` of the patients (of the images, where there are none), and the rest."""
+    strata = split.strata()
+    owners = np.arange(len(split)) if split.patients is None else split.patients.numpy()
+    # A patient with images in several strata counts in the rarest of them.
+    rarest_first = np.argsort(np.bincount(strata)[strata], kind="stable")
+    units, first = np.unique(owners[rarest_first], return_index=True)
+    count = max(1, round(share * len(units)))
+    chosen, _ = stratified(strata[rarest_first][first], count, rng, spare_one=True)
+    if not len(chosen):
+        kind = "images" if split.patients is None else "patients"
+        raise InputError(
+            f"Too few {kind} ({len(units)}) to hold out a {purpose} set and still train on every "
+            f"class. Add {kind}" + (", or set validation=0." if purpose == "validation" else ".")
+        )
+    held = np.isin(owners, units[chosen])
+    return np.flatnonzero(held), np.flatnonzero(~held)
 
 
 def even(labels: np.ndarray, clients: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,16 +1,48 @@
-"""Image collections by name."""
+"""Image collections by name or by path."""
 
 from pathlib import Path
 
+from data_prep import own
+from data_prep.catalogue import PUBLIC, SHIPPED
 from data_prep.containers import Source
-from data_prep.errors import lookup
-from data_prep.idx import read_split
+from data_prep.errors import InputError, unknown
+from data_prep.files import cache_folder
+from data_prep.readers.idx import read_split
+from data_prep.stored import open_stored
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
-SHIPPED = {"mnist": [str(digit) for digit in range(10)]}
 
 
-def load_source(name: str) -> Source:
-    classes = lookup("source", name, SHIPPED)
-    folder = SHIPPED_FOLDER / name
-    return Source(classes, read_split(folder, "train"), read_split(folder, "t10k"), "shipped")
+def imported_folder(name: str) -> Path:
+    return cache_folder() / "data" / name
+
+
+def is_path(name: str) -> bool:
+    """Whether `name`, which is in no table of names, is meant as a path."""
+    return bool(name) and (any(sign in name for sign in "/\\.") or Path(name).exists())
+
+
+def load_source(name: str, size: int | None = None) -> Source:
+    """A shipped or imported data set, or the user's images at a path, decoded at `size`."""
+    if name in SHIPPED:
+        folder = SHIPPED_FOLDER / name
+        return Source(
+            SHIPPED[name],
+            read_split(folder, "train"),
+            read_split(folder, "t10k"),
+            f"shipped {name}",
+        )
+    if name in PUBLIC:
+        if not imported_folder(name).exists():
+            routes = f"`fedlib data {name}` to download it, or " if PUBLIC[name].files else ""
+            raise InputError(
+                f"{name} has not been imported yet. Run {routes}`fedlib data {name} --from PATH` "
+                f"with your copy from {PUBLIC[name].page}."
+            )
+        stored = open_stored(imported_folder(name))
+    elif is_path(name):
+        stored = own.prepare(Path(name), size or own.DEFAULT_SIZE)
+    else:
+        raise unknown("source", name, [*SHIPPED, *PUBLIC])
+    own.warn_of_losses(stored)
+    return stored.source()

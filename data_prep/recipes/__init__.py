@@ -6,27 +6,43 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from data_prep.containers import Split
+from data_prep.recipes.collage import collage
 from data_prep.recipes.colour import COLOURS, colour
+from data_prep.recipes.corruption import CORRUPTIONS, corrupt
 from data_prep.settings import DataSettings
 
-# (images, attributes, settings, is this the test split?, generator) -> images
-Painter = Callable[[Tensor, Tensor, DataSettings, bool, np.random.Generator], Tensor]
+
+@dataclass(frozen=True)
+class Canvas:
+    """One split's images, and all that a recipe may use to paint their attributes in."""
+
+    images: Tensor
+    attributes: Tensor
+    rng: np.random.Generator
+    tiles: list[Split]
 
 
 @dataclass(frozen=True)
 class Recipe:
     attributes: list[str]
-    paint: Painter
+    paint: Callable[[Canvas, DataSettings], Tensor]
     settings: tuple[str, ...] = ()  # those that only this recipe reads
-
-
-def _colour(
-    images: Tensor, attributes: Tensor, settings: DataSettings, test: bool, rng: np.random.Generator
-) -> Tensor:
-    return colour(images, attributes, background=settings.colouring == "background")
+    cached: bool = True
 
 
 RECIPES: dict[str, Recipe | None] = {
     "none": None,
-    "colour": Recipe(list(COLOURS), _colour, ("colouring",)),
+    "colour": Recipe(
+        list(COLOURS),
+        lambda c, settings: colour(c.images, c.attributes, settings.colouring == "background"),
+        ("colouring",),
+        cached=False,  # quicker to paint than to read
+    ),
+    "corruption": Recipe(list(CORRUPTIONS), lambda c, _: corrupt(c.images, c.attributes, c.rng)),
+    "collage": Recipe(
+        [f"tile {number}" for number in range(10)],
+        lambda c, _: collage(c.images, c.attributes, c.tiles, c.rng),
+        ("tiles",),
+    ),
 }

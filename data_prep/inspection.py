@@ -1,0 +1,102 @@
+"""What the user's images were read as, and how biased they are. Nothing is trained."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats.contingency import association
+
+from data_prep.errors import InputError
+from data_prep.own import prepare
+from data_prep.stored import Stored
+
+SIZE = 32  # duplicates are images with the same pixels at this size
+
+
+def inspect(path: str | Path) -> dict[str, Any]:
+    """A report that is ready for JSON. docs/own-data.md explains each entry."""
+    stored = prepare(Path(path), SIZE)
+    table, notes = _table(stored)
+    has_sites = bool(table["site"].any())
+    by_site = dict(iter(table.groupby("site"))) if has_sites else {"all": table}
+
+    def class_counts(rows: pd.DataFrame) -> dict[str, int]:
+        return rows["label"].value_counts().reindex(stored.classes, fill_value=0).to_dict()
+
+    def across_splits(column: str) -> pd.DataFrame:
+        return table[
+            (table[column] != "") & (table.groupby(column)["split"].transform("nunique") > 1)
+        ]
+
+    pooled, report = _shares(class_counts(table)), dict[str, Any]()
+    report["images"] = len(table)
+    report["classes"] = class_counts(table)
+    report["clients"] = {site: len(rows) for site, rows in by_site.items()} if has_sites else {}
+    report["splits"] = {
+        s: int(n) for s in ("train", "val", "test") if (n := (table["split"] == s).sum())
+    }
+    report["classes_by_split"] = {
+        s: class_counts(table[table["split"] == s]) for s in report["splits"]
+    }
+    report["classes_by_client"] = {site: class_counts(by_site[site]) for site in report["clients"]}
+    report["label_skew"] = {
+        site: float(np.abs(_shares(counts) - pooled).sum() / 2)
+        for site, counts in report["classes_by_client"].items()
+    }
+    crossed = {
+        site: pd.crosstab(rows["label"], rows["attribute"])
+        for site, rows in by_site.items()
+        if table["attribute"].any()
+    }
+    report["attributes_by_client"] = {
+        site: counts.to_dict("index") for site, counts in crossed.items()
+    }
+    report["association"] = {
+        site: float(association(counts.to_numpy())) if min(counts.shape) > 1 else None
+        for site, counts in crossed.items()
+    }
+    report["duplicates"] = [
+        list(rows["name"]) for _, rows in across_splits("pixels").groupby("pixels", sort=False)
+    ]
+    report["patients_across_splits"] = sorted(set(across_splits("patient")["patient"]))
+    return report | {"skipped": stored.skipped, "notes": notes}
+
+
+def _table(stored: Stored) -> tuple[pd.DataFrame, list[str]]:
+    """A row an image, with one spelling for each name, and what a run will do about the splits."""
+    everything, sites, attributes = stored.everything()
+    table = pd.DataFrame(stored.columns, dtype=object)
+    notes = []
+    try:
+        table["split"] = stored.splits(everything)
+        if "test" not in stored.columns["split"]:
+            notes.append(
+                "No test split was given, so this one was held out from the training images."
+            )
+    except InputError as error:
+        table["split"] = table["split"].replace("", "train")
+        notes.append(f"A run would stop: {error}")
+    if "val" not in stored.columns["split"]:
+        notes.append(
+            "No validation split was given. Each run holds one out from the training images."
+        )
+    named = {
+        "label": (stored.classes, everything.labels),
+        "site": (sites, everything.sites),
+        "attribute": (attributes, everything.attributes),
+    }
+    for column, (names, numbers) in named.items():
+        if numbers is not None:
+            table[column] = [names[number] for number in numbers.tolist()]
+    if everything.patients is not None:
+        table["patient"] = table.groupby(everything.patients.numpy())["patient"].transform("first")
+    table["pixels"] = [
+        hashlib.sha256(image.tobytes()).hexdigest() for image in everything.images.numpy()
+    ]
+    return table, notes
+
+
+def _shares(counts: dict[str, int]) -> np.ndarray:
+    return np.array(list(counts.values())) / sum(counts.values())

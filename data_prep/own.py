@@ -1,0 +1,78 @@
+"""The user's own images, from a folder, an archive, an npz file or a manifest."""
+
+import hashlib
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from data_prep.errors import InputError
+from data_prep.files import cache_folder
+from data_prep.readers import archives, manifests
+from data_prep.readers.arrays import read_npz
+from data_prep.readers.folders import read_folder
+from data_prep.readers.listing import Listing
+from data_prep.readers.text import key
+from data_prep.stored import Stored, open_stored, store
+
+DEFAULT_SIZE = 128
+
+
+def prepare(path: Path, size: int = DEFAULT_SIZE) -> Stored:
+    """The images at `path`, decoded again only if a file has changed. `path` is only read."""
+    path = path.expanduser().absolute()
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    listing = None if archives.is_archive(path) else _list(path)
+    stamp = _stamp(path, listing)
+    folder = cache_folder() / "own" / f"{hashlib.sha256(bytes(path)).hexdigest()[:16]}-{size}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        with suppress(InputError):
+            if (stored := open_stored(folder)).stamp == stamp:
+                return stored
+        with archives.unpacked(path) as content:
+            if listing is None:
+                listing = read_npz(content) if path.suffix.lower() == ".npz" else _list(content)
+            return store(listing, folder, size, "the user's own", stamp=stamp)
+
+
+def warn_of_losses(stored: Stored) -> None:
+    """Images that are left out are named and counted every time, also when the cache answers."""
+    strays = [name for name, reason in stored.skipped.items() if reason == "not in a class folder"]
+    if lost := stored.unreadable + strays:
+        named = "; ".join(f"{name} ({stored.skipped[name]})" for name in lost[:5])
+        more = f"; and more, listed in {stored.folder / 'source.json'}" if len(lost) > 5 else ""
+        warnings.warn(f"Left out {len(lost)} image(s): {named}{more}.", stacklevel=2)
+
+
+def _list(path: Path) -> Listing:
+    if path.is_dir():
+        listing = read_folder(path)
+    elif path.suffix.lower() in manifests.SUFFIXES:
+        listing = manifests.read_manifest(path)
+    else:
+        kinds = ", ".join(archives.SUFFIXES + manifests.SUFFIXES)
+        raise InputError(f"{path} is neither a folder nor a file of a known kind ({kinds}).")
+    # One order, whatever the file system's or the manifest's.
+    listing.entries.sort(key=lambda e: (e.split, key(e.site), key(e.label), key(e.name)))
+    return listing
+
+
+def _stamp(path: Path, listing: Listing | None) -> str:
+    """Changes with any file's name, label, size or times, and with the code that reads them."""
+    sha = hashlib.sha256()
+    for reader in sorted(Path(archives.__file__).parent.glob("*.py")):
+        sha.update(reader.read_bytes())
+    files = (
+        [path]
+        if listing is None
+        else [e.image for e in listing.entries if isinstance(e.image, Path)]
+    )
+    for file in files:
+        with suppress(OSError):  # such as a dead link, which decoding will report
+            status = file.stat()
+            sha.update(repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    sha.update(repr(listing).encode(errors="replace"))
+    return sha.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Reading files: text, images, archives, folders, manifests and arrays."""

@@ -1,0 +1,171 @@
+"""A source on disk, decoded and resized once. The format is described in docs/reference.md."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from data_prep.containers import Source, Split
+from data_prep.errors import InputError
+from data_prep.files import scratch_beside
+from data_prep.partition import hold_out
+from data_prep.progress import progress_bar
+from data_prep.readers.images import UnreadableImage, eight_bits, read_image, square
+from data_prep.readers.listing import Entry, Listing
+from data_prep.readers.text import key, number_names, tidy
+
+FORMAT = 1
+TEST_SHARE = 0.2  # held out from a source that has no test split
+COLUMNS = ("name", "label", "split", "site", "attribute", "patient")
+
+
+@dataclass
+class Stored:
+    """The contents of `source.json`, and the folder that it describes."""
+
+    folder: Path
+    shape: list[int]
+    copy: str
+    classes: list[str]
+    columns: dict[str, list[str]] = field(repr=False)
+    skipped: dict[str, str]
+    unreadable: list[str]  # those of `skipped` that should have been images of the data set
+    stamp: str
+
+    def everything(self) -> tuple[Split, list[str], list[str]]:
+        """All the images as one split, and the names of its sites and attributes."""
+        # A map that copies on writing: only the rows that are used take up memory.
+        images = np.memmap(self.folder / "images.bin", np.uint8, "c", shape=tuple(self.shape))
+        numbers = {key(name): number for number, name in enumerate(self.classes)}
+        labels = torch.tensor([numbers[key(label)] for label in self.columns["label"]])
+        # An image of an unknown patient counts as a patient of its own.
+        given = self.columns["patient"]
+        patients = (
+            [f"={name}" if name else str(k) for k, name in enumerate(given)]
+            if any(given)
+            else given
+        )
+        (sites, site_ids), (attributes, attribute_ids), (_, patient_ids) = map(
+            _numbered, (self.columns["site"], self.columns["attribute"], patients)
+        )
+        return (
+            Split(torch.from_numpy(images), labels, attribute_ids, site_ids, patient_ids),
+            sites,
+            attributes,
+        )
+
+    def splits(self, everything: Split) -> np.ndarray:
+        """Each image's split. Where there is no test split, the same one is made every time."""
+        splits = np.array([split or "train" for split in self.columns["split"]], dtype=object)
+        train = np.flatnonzero(splits == "train")
+        if not len(train):
+            raise InputError("The data set has no training images, only validation or test ones.")
+        if "test" not in splits:
+            bare = Split(**vars(everything) | {"images": everything.labels})  # reads no pixels
+            held, _ = hold_out(bare[train], TEST_SHARE, np.random.default_rng(0), "test")
+            splits[train[held]] = "test"
+        return splits
+
+    def source(self) -> Source:
+        everything, sites, attributes = self.everything()
+        splits = self.splits(everything)
+
+        def part(name: str) -> Split:
+            rows = np.flatnonzero(splits == name)
+            in_a_row = rows[-1] - rows[0] + 1 == len(rows)  # then a view will do
+            return everything[slice(rows[0], rows[-1] + 1) if in_a_row else rows]
+
+        validation = part("val") if "val" in splits else None
+        return Source(
+            self.classes, part("train"), part("test"), self.copy, validation, sites, attributes
+        )
+
+
+def _numbered(column: list[str]) -> tuple[list[str], torch.Tensor | None]:
+    if not any(column):
+        return [], None
+    names, numbers = number_names(column)
+    return names, torch.tensor(numbers)
+
+
+def open_stored(folder: Path) -> Stored:
+    try:
+        record = json.loads((folder / "source.json").read_bytes())
+        version = record.pop("format")
+        if version <= FORMAT:
+            stored = Stored(folder, **record)
+            if (folder / "images.bin").stat().st_size != np.prod(stored.shape):
+                raise ValueError("images.bin has the wrong size")
+            return stored
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"The data in {folder} is damaged ({error}). Import it again.") from None
+    raise InputError(f"{folder} has format {version}, newer than this fedlib's {FORMAT}. Upgrade.")
+
+
+def store(
+    listing: Listing,
+    folder: Path,
+    size: int,
+    copy: str,
+    classes: Sequence[str] | None = None,
+    grey: bool = False,
+    stamp: str = "",
+) -> Stored:
+    """Decode the listed images into `folder`, a few at a time. It appears whole, or not at all."""
+    _classes_of(listing.entries, listing.skipped)  # refuse a single class before the long work
+    kept, unreadable, channels = [], {}, 1 if grey else 3
+
+    def decode(entry: Entry) -> bytes | UnreadableImage:
+        try:
+            if isinstance(entry.image, Path):
+                return read_image(entry.image, size)[:channels].tobytes()
+            return square(Image.fromarray(eight_bits(entry.image)), size)[:channels].tobytes()
+        except UnreadableImage as error:
+            return error
+
+    with (
+        scratch_beside(folder) as scratch,
+        ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool,
+    ):
+        scratch.mkdir()
+        bar = progress_bar("decoding", total=len(listing.entries), unit="image", delay=1)
+        with bar, (scratch / "images.bin").open("wb") as file:
+            for start in range(0, len(listing.entries), 256):
+                entries = listing.entries[start : start + 256]
+                for entry, pixels in zip(entries, pool.map(decode, entries), strict=True):
+                    if isinstance(pixels, UnreadableImage):
+                        unreadable[entry.name] = f"unreadable image: {pixels.reason}"
+                    else:
+                        file.write(pixels)
+                        kept.append(entry)
+                bar.update(len(entries))
+        found = _classes_of(kept, unreadable)
+        record = {
+            "format": FORMAT,
+            "shape": [len(kept), channels, size, size],
+            "copy": copy,
+            "classes": list(classes or found),
+            "columns": {column: [getattr(entry, column) for entry in kept] for column in COLUMNS},
+            "skipped": listing.skipped | unreadable,
+            "unreadable": list(unreadable),
+            "stamp": stamp,
+        }
+        (scratch / "source.json").write_text(json.dumps(record), encoding="utf-8")
+        shutil.rmtree(folder, ignore_errors=True)
+        scratch.rename(folder)
+    return open_stored(folder)
+
+
+def _classes_of(entries: list[Entry], skipped: dict[str, str]) -> list[str]:
+    classes = number_names(entry.label for entry in entries)[0]
+    if len(classes) < 2:
+        found = f"only one class, {classes[0]!r}" if classes else "no image that can be read"
+        example = next((f" Skipped: {tidy(name)} ({why})." for name, why in skipped.items()), "")
+        raise InputError(f"Found {found}: at least two classes are needed.{example}")
+    return sorted(classes, key=int) if all(name.isdecimal() for name in classes) else classes
