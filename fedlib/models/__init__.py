@@ -1,1 +1,1 @@
-"""Networks: classifiers and U-Nets."""
+"""Networks: classifiers, U-Nets and text encoders."""

@@ -1,0 +1,43 @@
+"""FedCB (Zhu et al., 2024): the head is frozen Gaussians made from text.
+
+Clients that hold different classes pull a trained head in different directions. This head is the
+same everywhere and is never trained or sent. `frozen.py` has the training, `alignment.py` the loss.
+"""
+
+from typing import Literal
+
+from pydantic import Field
+
+from data_prep.errors import InputError
+from fedlib.alignment import GaussianHead
+from fedlib.methods.frozen import FrozenHead
+from fedlib.models.embeddings import embed_classes
+from fedlib.prompts import PromptBank, concepts, prompt_bank
+
+
+class FedCB(FrozenHead):
+    class Options(FrozenHead.Options):
+        text_encoder: str = "minilm"
+        prompts: str = "generic"
+        concepts: str | None = None
+        prompt_count: int | None = Field(None, ge=1)  # the bank's first so many
+        covariance: Literal["diagonal", "full", "none"] = "diagonal"
+
+    options: Options
+
+    def head(self) -> GaussianHead:
+        o = self.options
+        bank, words = prompt_bank(o.prompts), concepts(self.task.classes, o.concepts)
+        if (o.prompt_count or 0) > len(bank):
+            raise InputError(
+                f"prompt_count is {o.prompt_count}, but {o.prompts} has only {len(bank)} prompts."
+            )
+        if twice := [word for word in words if words.count(word) > 1]:
+            raise InputError(
+                f"Two classes have the concept {twice[0]!r}: the head could not tell them apart."
+            )
+        embeddings = embed_classes(
+            words, PromptBank(bank.templates[: o.prompt_count]), o.text_encoder
+        )
+        # μ_k and Σ_k: the mean and the variance of class k's embeddings over the prompts
+        return GaussianHead(embeddings, o.tau, o.covariance)

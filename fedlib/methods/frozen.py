@@ -1,0 +1,77 @@
+"""Training features against a head that never changes: the frame of FedCB, and its two controls.
+
+The controls put class vectors that mean nothing in the place of the text, to tell what is gained
+by freezing the head from what is gained by language.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedlib.alignment import GaussianHead
+from fedlib.federation.bundles import Tensors
+from fedlib.federation.client import Batch, Client
+from fedlib.federation.method import Method
+from fedlib.models.classifiers import ENCODERS, Classifier
+
+CONTROL_WIDTH = 384  # that of MiniLM's embeddings
+
+
+class UnitLength(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(features.float())
+
+
+class FrozenHead(Method):
+    class Options(Method.Options):
+        tau: float = Field(17.5, gt=0, le=1000)
+
+    options: Options
+
+    def head(self) -> GaussianHead:
+        raise NotImplementedError
+
+    def build_model(self, head: GaussianHead | None = None) -> Classifier:
+        # The backbone draws its weights first, so it starts as FedAvg's does.
+        backbone, width = ENCODERS[self.task.settings.model](self.task.shape)
+        # Loading a text encoder draws random numbers and reading its cache does not: hide that.
+        with torch.random.fork_rng(devices=[]):
+            head = head or self.head()
+        # h is the normalised linear projection of the image feature
+        projection = nn.Linear(width, head.mean.shape[1])
+        return Classifier(nn.Sequential(backbone, projection, UnitLength()), head)
+
+    def restore_model(self, weights: Tensors) -> Classifier:
+        """The head is among the stored weights, so no text encoder is needed."""
+        head = GaussianHead(weights["head.mean"][:, None], self.options.tau)
+        head.spread = torch.empty_like(weights["head.spread"])
+        return self.build_model(head)
+
+    def shared(self, model: Classifier) -> Tensors:
+        return {n: w for n, w in super().shared(model).items() if not n.startswith("head.")}
+
+    def loss(self, client: Client, batch: Batch) -> Tensor:
+        head = client.model.head
+        assert isinstance(head, GaussianHead)
+        # CE(F(h, ·), y) + ½ τ² hᵀΣ_y h
+        return head.loss(client.model.encoder(batch.images), batch.labels)
+
+
+class FrozenRandom(FrozenHead):
+    """Random orthonormal class vectors."""
+
+    def vectors(self) -> Tensor:
+        classes = len(self.task.classes)
+        return torch.linalg.qr(torch.randn(max(classes, CONTROL_WIDTH), classes)).Q.T
+
+    def head(self) -> GaussianHead:
+        return GaussianHead(self.vectors()[:, None], self.options.tau)
+
+
+class FrozenETF(FrozenRandom):
+    """The corners of a regular simplex: every two have the cosine −1 / (K − 1)."""
+
+    def vectors(self) -> Tensor:
+        orthonormal = super().vectors()
+        return orthonormal - orthonormal.mean(dim=0)
