@@ -36,7 +36,9 @@ def pairs(assignments: list[str] | None) -> dict[str, Any]:
 
 @app.command()
 def run(
-    dataset: Annotated[str, typer.Option(help="A data set's name.")] = "colored-mnist",
+    dataset: Annotated[
+        str, typer.Option(help="A data set's name, or the path of your images.")
+    ] = "colored-mnist",
     method: Annotated[str, typer.Option(help="A method's name.")] = "fedavg",
     preset: Preset = "tutorial",
     seed: int = 0,
@@ -60,6 +62,110 @@ def run(
         print(f"{name:<22}{value:7.2%}")
     print(f"Test set, round {result.selected_round}. {result.caveat or ''}".strip())
     print(result.path)
+
+
+@app.command()
+def sweep(
+    datasets: Annotated[
+        list[str], typer.Option("--dataset", "--datasets", help="Repeat, or use commas.")
+    ],
+    methods: Annotated[
+        list[str], typer.Option("--method", "--methods", help="Repeat, or use commas.")
+    ],
+    seeds: Annotated[
+        list[str] | None, typer.Option("--seed", "--seeds", help="Likewise. Default: 0.")
+    ] = None,
+    preset: Preset = "cpu",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE[,VALUE]...", help="Several values make an axis of the grid."
+        ),
+    ] = None,
+    out: Out = Path("runs"),
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a grid. Finished runs are skipped; one that fails is reported, and the rest go on."""
+    from data_prep.errors import as_list
+    from fedlib.experiments.sweep import LISTS, run_grid
+
+    def items(texts: list[str]) -> list[str]:
+        return [
+            item for text in texts for item in ([text] if Path(text).exists() else as_list(text))
+        ]
+
+    axes: dict[str, list[Any]] = {}
+    for assignment in settings or []:
+        ((key, value),) = pairs([assignment]).items()
+        axes.setdefault(key, []).extend([value] if key in LISTS else items([value]))
+    axes.setdefault("seed", items(seeds or ["0"]))
+    table = run_grid(items(datasets), items(methods), preset, axes, out, scheduler)
+    if as_json:
+        print(
+            json.dumps({"runs": json.loads(table.to_json(orient="records", double_precision=15))})
+        )
+    else:
+        shown = table.drop(columns=["preset", "path", "error", "caveat"])
+        print(shown.to_string(index=False, na_rep="N/A", float_format="{:.4g}".format))
+    if (table["status"] == "failed").any():
+        raise typer.Exit(1)
+
+
+@app.command()
+def data(
+    name: Annotated[
+        str, typer.Argument(help="fashion-mnist, cifar10, svhn, octmnist, kvasir-v2 or oct-c8.")
+    ],
+    origin: Annotated[
+        Path | None, typer.Option("--from", help="Your copy: an archive or a folder.")
+    ] = None,
+) -> None:
+    """Download a public data set, or import your copy of it."""
+    from data_prep.importing import import_data
+
+    stored = import_data(name, origin)
+    print(f"{name} ({stored.copy}): {stored.shape[0]:,} images in {len(stored.classes)} classes")
+    print(stored.folder)
+
+
+@app.command()
+def inspect(
+    path: Path,
+    picture: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path(
+        "inspection.png"
+    ),
+    as_json: Json = False,
+) -> None:
+    """Show what a folder, archive or manifest is read as, and how biased its sites are."""
+    from fedlib.report.inspection import as_text, inspect_with_picture
+
+    report = inspect_with_picture(path, picture)
+    print(json.dumps(report) if as_json else as_text(report))
+
+
+@app.command()
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="RUN")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...")],
+    client: Annotated[
+        str | None, typer.Option(help="For SOLO and FedBN: a number or a site.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Classify images with a finished run."""
+    from fedlib.experiments.predict import predict as probabilities
+
+    table = probabilities(folder, images, client)
+    rows = [
+        {"path": p, "class": row.idxmax(), "probabilities": row.to_dict()}
+        for p, row in table.iterrows()
+    ]
+    if as_json:
+        print(json.dumps({"predictions": rows}))
+        return
+    for path, row in table.iterrows():
+        print(f"{path}: " + ", ".join(f"{name} {p:.1%}" for name, p in row.nlargest(5).items()))
 
 
 @app.command()

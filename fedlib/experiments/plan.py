@@ -1,9 +1,11 @@
 """From names and keywords to checked settings, before any data is read."""
 
 import inspect
+import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +13,8 @@ import torch
 from data_prep import DataSettings
 from data_prep.errors import Checked, InputError, checked, lookup, unknown
 from data_prep.recipes import RECIPES
-from fedlib.experiments.presets import DATASETS, PRESETS, Values
+from data_prep.sources import is_path
+from fedlib.experiments.presets import DATASETS, PAPER_TAU, PRESETS, Values, own_images
 from fedlib.federation.devices import find_device
 from fedlib.federation.method import Method
 from fedlib.federation.settings import TrainSettings
@@ -29,7 +32,12 @@ class Plan:
     data: DataSettings
     train: TrainSettings
     options: Checked
-    device: torch.device
+    given: tuple[str, ...]  # the settings that the caller named
+
+    @property
+    def device(self) -> torch.device:
+        """Looked for when asked, as a plan may be carried out on another machine."""
+        return find_device(self.train.device)
 
     @property
     def method_name(self) -> str:
@@ -61,12 +69,22 @@ def setting_names(methods: Iterable[MethodOrName] = ()) -> set[str]:
     return {name for group in setting_groups(methods) for name in group.model_fields}
 
 
-def make_plan(dataset: str, method: MethodOrName, preset: str, given: Values) -> Plan:
+def make_plan(
+    dataset: str | Path, method: MethodOrName, preset: str, given: Values, remote: bool = False
+) -> Plan:
     """Check everything. A setting that only other methods or recipes read is left out."""
     chosen = find_method(method)
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    entry = lookup("data set", dataset, DATASETS)
+    if isinstance(dataset, Path) or (
+        isinstance(dataset, str) and dataset not in DATASETS and is_path(dataset)
+    ):
+        dataset = os.path.abspath(Path(dataset).expanduser())  # noqa: PTH100 (resolve() would follow links)
+        if not Path(dataset).exists():
+            raise InputError(f"There is no file or folder {dataset}.")
+        entry = own_images(dataset)
+    else:
+        entry = lookup("data set", dataset, DATASETS)
     values = entry.always | entry.presets[preset] | given
     groups = setting_groups([chosen])
     for name in given:
@@ -78,10 +96,15 @@ def make_plan(dataset: str, method: MethodOrName, preset: str, given: Values) ->
     data, train = checked(DataSettings, values), checked(TrainSettings, values)
     lookup("recipe", data.recipe, RECIPES)
     lookup("model", train.model, ENCODERS)
+    if train.select == "validation" and not data.validation and "select" not in given:
+        train = train.model_copy(update={"select": "last"})
     if train.select == "validation" and not data.validation:
         raise InputError("select='validation' needs validation images: set validation above 0.")
-    options = checked(chosen.Options, values)
-    return Plan(dataset, preset, chosen, data, train, options, find_device(train.device))
+    if preset == "paper" and (dataset, data.alpha) in PAPER_TAU and "tau" not in given:
+        values["tau"] = PAPER_TAU[dataset, data.alpha]
+    if not remote:
+        find_device(train.device)
+    return Plan(dataset, preset, chosen, data, train, checked(chosen.Options, values), tuple(given))
 
 
 def warn_of_unused(given: Iterable[str], plans: list[Plan]) -> None:

@@ -25,8 +25,10 @@ SMOKE: Values = {
     "clients": 3,
     "rounds": 3,
     "bias_ratio": 0.95,
+    "min_client_images": 1,
     "warmup_rounds": 1,
     "bea_steps": 2,
+    "bias_epochs": 1,
 }
 
 FEDBEAL_PAPER: Values = {
@@ -38,16 +40,104 @@ FEDBEAL_PAPER: Values = {
     "bea_steps": None,
     "bea_optimizer": "sgd",
     "bea_lr": 0.01,
+    "text_encoder": "clip",
 }
+
+FEDCB_PAPER: Values = {
+    "model": "resnet18",
+    "rounds": 200,
+    "local_epochs": 2,
+    "batch_size": 8,
+    "lr": 0.01,
+    "lr_decay": 0.99,
+    "text_encoder": "clip",
+}
+
+NATURAL_IMAGES: Values = {
+    "model": "cnn",
+    "bias_net": "classifier",
+    "ce_weight": 1.0,
+    "gce_weight": 1.0,
+}
+
+LABEL_SKEW: Values = NATURAL_IMAGES | {
+    "clients": 12,
+    "alpha": 0.05,
+    "participation": 0.5,
+    "batch_size": 32,
+    "weight_decay": 5e-4,
+    "select": "validation",
+}
+
+
+def attribute_bias(source: str, recipe: str, paper: Values | None = None, **always: Any) -> Dataset:
+    return Dataset(
+        NATURAL_IMAGES | {"source": source, "recipe": recipe, "bias_ratio": 0.99} | always,
+        {
+            "smoke": SMOKE,
+            "tutorial": {"train_images": 9000, "test_images": 2000, "rounds": 16, "batch_size": 32},
+            "cpu": {"rounds": 30},
+            "paper": FEDBEAL_PAPER | {"model": "resnet18"} | (paper or {}),
+        },
+    )
+
+
+def label_skew(source: str, small: Values, full: Values, paper: Values, **always: Any) -> Dataset:
+    """`small` holds at the smoke and tutorial presets, and `full` at the cpu preset."""
+    return Dataset(
+        LABEL_SKEW | {"source": source} | always,
+        {
+            "smoke": SMOKE | {"alpha": 0.5} | small,
+            "tutorial": {"train_images": 5000, "test_images": 2000, "rounds": 25} | small,
+            "cpu": {"rounds": 50} | full,
+            "paper": FEDCB_PAPER | paper,
+        },
+    )
+
+
+def medical(source: str, bank: str, tau: float, resize: bool = True, **always: Any) -> Dataset:
+    small, full = ({"image_size": 32}, {"image_size": 64}) if resize else ({}, {})
+    paper = {"text_encoder": "biomedclip", "tau": tau}
+    return label_skew(source, small, full, paper, prompts=bank, concepts=bank, **always)
+
+
+def own_images(path: str) -> Dataset:
+    """The user's images: their sites are the clients, or else they are dealt out evenly."""
+    return Dataset(
+        NATURAL_IMAGES | {"source": path, "clients": 4, "batch_size": 32, "select": "validation"},
+        {
+            "smoke": SMOKE | {"image_size": 32},
+            "tutorial": {"image_size": 32, "rounds": 16},
+            "cpu": {"image_size": 64, "rounds": 50},
+            "paper": FEDCB_PAPER | {"image_size": 128, "weight_decay": 5e-4},
+        },
+    )
+
+
+SUBSET = "fashion-mnist-subset"
 
 DATASETS = {
     "colored-mnist": Dataset(
         {"source": "mnist", "recipe": "colour", "bias_ratio": 0.999},
         {
             "smoke": SMOKE,
-            "tutorial": {"rounds": 16, "validation": 0.05},
+            "tutorial": {"train_images": 22000, "validation": 1 / 11, "rounds": 20},
             "cpu": {"rounds": 100, "validation": 0},
             "paper": FEDBEAL_PAPER,
         },
     ),
+    "corrupted-cifar10": attribute_bias("cifar10", "corruption"),
+    "collage-cifar10": attribute_bias(
+        "cifar10", "collage", {"tiles": ["mnist", "fashion-mnist", "svhn"]}, tiles=["mnist", SUBSET]
+    ),
+    "corrupted-fashion": attribute_bias(SUBSET, "corruption", image_size=32),
+    "collage-fashion": attribute_bias(SUBSET, "collage"),
+    "fashion-mnist": label_skew("fashion-mnist", {"source": SUBSET}, {}, {}),
+    "cifar10": label_skew("cifar10", {}, {}, {}),
+    "oct-c8": medical("oct-c8", "oct-c8", 17.5),
+    "kvasir-v2": medical("kvasir-v2", "kvasir-v2", 12.5, clients=10, validation=0.125),
+    "octmnist": medical("octmnist", "oct-c8", 17.5, resize=False),
 }
+
+# FedCB's authors use another τ at α = 0.1 than at 0.05.
+PAPER_TAU = {("oct-c8", 0.1): 12.5, ("kvasir-v2", 0.1): 7.5}

@@ -4,6 +4,9 @@ import hashlib
 import json
 import re
 import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from data_prep import FederatedData, InputError, build
 from data_prep.containers import digest
+from fedlib.experiments.checkpoint import Checkpoint
 from fedlib.experiments.fingerprint import code_fingerprint
 from fedlib.experiments.plan import MethodOrName, Plan, make_plan, warn_of_unused
 from fedlib.experiments.store import RECORD, Run, load_run
@@ -20,7 +24,7 @@ from fedlib.federation.rounds import Federation
 
 
 def run(
-    dataset: str = "colored-mnist",
+    dataset: str | Path = "colored-mnist",
     method: MethodOrName = "fedavg",
     preset: str = "tutorial",
     seed: int = 0,
@@ -39,34 +43,63 @@ def run(
 
 
 def load_data(
-    dataset: str = "colored-mnist", preset: str = "tutorial", seed: int = 0, **settings: Any
+    dataset: str | Path = "colored-mnist", preset: str = "tutorial", seed: int = 0, **settings: Any
 ) -> FederatedData:
     """The very images that `run` trains and scores on, given the same arguments."""
     return build(make_plan(dataset, "fedavg", preset, settings | {"seed": seed}).data)
 
 
-def execute(plan: Plan, out: str | Path, progress: bool = True) -> Run:
+@dataclass
+class Prepared:
+    """A run that is ready to train. `name` is its folder's, and hashes all that decides the result."""
+
+    plan: Plan
+    data: FederatedData
+    federation: Federation
+    code: str
+    name: str
+
+
+def prepare(plan: Plan, make_federation: Callable[..., Federation] = Federation) -> Prepared:
     data = build(plan.data)
+    if data.site_names:
+        if unused := [name for name in ("clients", "alpha") if name in plan.given]:
+            warnings.warn(
+                f"Ignored, as the sites are the clients: {', '.join(unused)}.", stacklevel=2
+            )
+        plan = replace(
+            plan, data=plan.data.model_copy(update={"clients": len(data.clients), "alpha": None})
+        )
     task = Task(data.classes, data.shape, len(data.clients), plan.train)
     clients = [(client.images, client.labels) for client in data.clients]
-    federation = Federation(plan.method(task, plan.options), clients, plan.device)
-    code = code_fingerprint(plan.method, Federation, train)
+    federation = make_federation(plan.method(task, plan.options), clients, plan.device)
+    code = code_fingerprint(plan.method, type(federation), train)
 
     settings = plan.settings | {"workers": None, "device": plan.device.type}
+    # The first weights hold whatever a method took from prompts and text encoders.
     start = digest(federation.template.state_dict().values())
-    identity = json.dumps([settings, data.classes, data.fingerprint, data.copy, code, start])
-    words = (Path(plan.dataset).name, plan.method_name, plan.preset, f"seed{plan.train.seed}")
-    name = re.sub(r"[^\w+.-]", "-", "_".join(words))
-    path = Path(out).expanduser() / f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
+    identity = json.dumps([settings, data.describe(), code, start]).encode()
+    words = (Path(plan.dataset).name[:60], plan.method_name, plan.preset, f"seed{plan.train.seed}")
+    name = (
+        re.sub(r"[^\w+.-]", "-", "_".join(words)) + "_" + hashlib.sha256(identity).hexdigest()[:10]
+    )
+    return Prepared(plan, data, federation, code, name)
 
-    resumed = plan.train.rounds
-    if not (path / RECORD).exists():
+
+def execute(plan: Plan, out: str | Path, progress: bool = True) -> Run:
+    return complete(prepare(plan), out, progress)
+
+
+def complete(job: Prepared, out: str | Path, progress: bool) -> Run:
+    path, resumed = Path(out).expanduser() / job.name, job.plan.train.rounds
+    reused = (path / RECORD).exists()
+    if not reused:
         with _lock(path):
-            if not (path / RECORD).exists():
-                resumed = train(plan, federation, data, path, code, progress)
-    result = load_run(path, plan.method)
-    result.resumed_from_round = resumed
-    return result
+            reused = (path / RECORD).exists()
+            if not reused:
+                resumed = train(job.plan, job.federation, job.data, path, job.code, progress)
+    Checkpoint(path).remove()
+    return replace(load_run(path, job.plan.method), resumed_from_round=resumed, reused=reused)
 
 
 def _lock(path: Path) -> Any:

@@ -38,6 +38,7 @@ class Run:
     provenance: dict[str, Any] = field(repr=False)
     method_class: type[Method] | None = field(default=None, repr=False)
     resumed_from_round: int = field(default=0, repr=False)
+    reused: bool = field(default=False, repr=False)  # found finished, and not trained by this call
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -67,9 +68,11 @@ class Run:
         task = Task(self.data["classes"], shape, self.settings["clients"], settings)
         builder = method(task, checked(method.Options, self.settings))
         weights, models = self._tensors("model"), []
+        if not weights:
+            raise InputError(f"{self.path} has no model: the weights stayed with the clients.")
         for number in range(len(weights)):
             with seeded("loading"):
-                models.append(builder.build_model())
+                models.append(builder.restore_model(weights[str(number)]))
             try:
                 models[-1].load_state_dict(weights[str(number)])
             except RuntimeError:

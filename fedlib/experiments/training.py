@@ -1,14 +1,12 @@
 """Training a planned run to its end: rounds, curves, checkpoints, scores, and the run's files."""
 
 import time
-from concurrent.futures import Executor
 from pathlib import Path
 
 import pandas as pd
-import torch
 from torch import Tensor
 
-from data_prep import FederatedData, Split
+from data_prep import FederatedData
 from data_prep.progress import progress_bar
 from fedlib.experiments.checkpoint import Checkpoint, Progress
 from fedlib.experiments.plan import Plan
@@ -16,8 +14,7 @@ from fedlib.experiments.provenance import provenance
 from fedlib.experiments.scoring import score
 from fedlib.experiments.store import save_run
 from fedlib.federation.devices import worker_pool
-from fedlib.federation.rounds import Federation, predict
-from fedlib.models.classifiers import Classifier
+from fedlib.federation.rounds import Federation
 
 CURVE_IMAGES = 2000  # of the test set, for the curve of a run that has no validation set
 
@@ -43,7 +40,10 @@ def train(
             row, snapshot = federation.step(pool)
             models = federation.models()
             row[column] = (
-                (_predictions(models, watched, pool) == watched.labels).double().mean().item()
+                (federation.predict(models, watched.images, pool) == watched.labels)
+                .double()
+                .mean()
+                .item()
             )
             if s.select == "last" or all(row[column] > past[column] for past in progress.history):
                 progress.best_round = federation.round
@@ -57,16 +57,19 @@ def train(
             bar.set_postfix_str(f"{column}={row[column]:.1%}", refresh=False)
             bar.update()
         models = [federation.model_from(weights, {}).eval() for weights in progress.best.values()]
-        predictions = _predictions(models, data.test, pool)
+        predictions = federation.predict(models, data.test.images, pool)
 
     details = {"code": code, "checkpoint_seconds": round(checkpoint.seconds, 3)}
-    _save(plan, data, path, progress, predictions, federation.method.caveat(models[0]), details)
-    checkpoint.remove()
+    _save(
+        plan,
+        data,
+        path,
+        progress,
+        predictions,
+        federation.method.caveat(federation.template),
+        details,
+    )
     return resumed
-
-
-def _predictions(models: list[Classifier], split: Split, pool: Executor) -> Tensor:
-    return torch.stack([predict(model, split.images, pool) for model in models])
 
 
 def _save(

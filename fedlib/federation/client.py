@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fedlib.federation.bundles import Bundle, Tensors
-from fedlib.federation.devices import M, as_input, place
+from fedlib.federation.devices import M, as_input, autocast, place, send
 from fedlib.federation.randomness import generator_for, seeded
 from fedlib.federation.settings import TrainSettings
 from fedlib.models.classifiers import Classifier
@@ -51,16 +51,19 @@ class Client:
 
     def rand(self, *shape: int) -> Tensor:
         """Uniform numbers on the client's device, the same ones on every device."""
-        return torch.rand(shape, generator=self.generator).to(self.device)
+        return send(torch.rand(shape, generator=self.generator), self.device)
 
     def take(self, rows: Tensor) -> Batch:
-        return Batch(as_input(self.images[rows]), self.labels[rows], rows)
+        """The samples at `rows`, a tensor on the CPU."""
+        there = send(rows, self.device)
+        images = self.images[rows if self.images.is_cpu else there]
+        return Batch(as_input(send(images, self.device)), self.labels[there], there)
 
     def batches(self, epochs: int | None = None, aside: bool = False) -> Iterator[Batch]:
         """Shuffled batches for the round's epochs. Use `aside` for a second network's training."""
         for _ in range(self.settings.local_epochs if epochs is None else epochs):
             order = torch.randperm(len(self), generator=self.generator if aside else self._order)
-            parts = list(order.to(self.device).split(self.settings.batch_size))
+            parts = list(order.split(self.settings.batch_size))
             # BatchNorm cannot train on one sample. A lone last one joins the batch before it;
             # one that is still alone is taken twice, which leaves the mean loss as it is.
             if len(parts) > 1 and len(parts[-1]) < len(parts[-2]) and len(parts[-1]) == 1:
@@ -102,7 +105,8 @@ class Client:
             if self.stop.is_set():
                 raise InterruptedError("The run was stopped.")
             optimizer.zero_grad()
-            loss = loss_of(batch)
+            with autocast(self.device, self.settings.precision):
+                loss = loss_of(batch)
             loss.backward()
             optimizer.step()
             self.record(name, loss)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -22,8 +22,7 @@ def find_device(name: str) -> torch.device:
         "cpu": 1,
     }
     present = [kind for kind, count in counts.items() if count]
-    if name == "auto":
-        return torch.device(present[0])
+    name = present[0] if name == "auto" else name
     kind, _, index = name.partition(":")
     if kind not in counts or not (name == kind or index.isdecimal()):
         raise unknown("device", name, ["auto", *counts])
@@ -31,11 +30,38 @@ def find_device(name: str) -> torch.device:
         raise InputError(
             f"The device {name!r} is not there. This machine has: {', '.join(present)}."
         )
-    return torch.device(name)
+    # Each thread has a current card of its own, so "cuda" is fixed to this one's.
+    return torch.device(kind, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 
 def place(module: M, device: torch.device) -> M:
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def rest(data: list[tuple[Tensor, Tensor]], device: torch.device) -> list[tuple[Tensor, Tensor]]:
+    """Each client's images and labels on the device. Images that would fill half of a card's
+    free memory stay on the host, and their batches are sent as they are needed."""
+    size = sum(images.nbytes for images, _ in data)
+    stream = device.type == "cuda" and size > torch.cuda.mem_get_info(device)[0] / 2
+    return [(images if stream else images.to(device), labels.to(device)) for images, labels in data]
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """To the device. A copy from pinned memory is queued, so the host need not wait for a card."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    """bfloat16 on cards that compute in it natively, and float32 everywhere else."""
+    if (
+        precision == "auto"
+        and device.type == "cuda"
+        and torch.cuda.get_device_capability(device)[0] >= 8
+    ):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
 
 
 def as_input(images: Tensor) -> Tensor:

@@ -42,11 +42,11 @@ class Method:
     # The model
 
     def build_model(self) -> Classifier:
-        """The architecture. A stored run is rebuilt with it, so it reads no file."""
+        """The model of round 0. Every party builds it under the same seed."""
         return classifier(self.task.settings.model, self.task.shape, len(self.task.classes))
 
-    def initial_model(self) -> Classifier:
-        """The model of round 0, which all parties make for themselves."""
+    def restore_model(self, weights: Tensors) -> Classifier:
+        """A model into which a stored run's `weights` can be loaded."""
         return self.build_model()
 
     def personal(self, model: Classifier) -> Tensors:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from threading import Event
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from data_prep.errors import RunError
 from fedlib.federation.bundles import Bundle, Tensors, size_in_bytes
 from fedlib.federation.client import Client
-from fedlib.federation.devices import as_input, place
+from fedlib.federation.devices import as_input, place, rest, send
 from fedlib.federation.method import Method
 from fedlib.federation.randomness import generator_for, seeded
 from fedlib.models.classifiers import Classifier
@@ -41,13 +41,15 @@ def choose_clients(clients: int, participation: float, seed: int, round_: int) -
 class Federation:
     """A server and its clients. `server`, `states` and `round` are all that changes."""
 
+    resumable = True
+
     def __init__(
         self, method: Method, data: list[tuple[Tensor, Tensor]], device: torch.device
     ) -> None:
         self.method, self.settings, self.device = method, method.task.settings, device
-        self.data = [(images.to(device), labels.to(device)) for images, labels in data]
+        self.data = rest(data, device)
         with seeded("model", self.settings.seed):
-            self.template = place(method.initial_model(), device)
+            self.template = place(method.build_model(), device)
         self.server = method.initial_state(self.template)
         self.states: list[Bundle] = [{} for _ in data]
         self.round = 0
@@ -80,16 +82,11 @@ class Federation:
             )
         return Visit(reply, client.state, log, client.snapshot)
 
-    def step(self, pool: Executor) -> tuple[dict[str, float], Tensors]:
-        """One round. Returns its row of the history, and the first client's snapshot."""
-        s = self.settings
-        chosen = choose_clients(len(self.data), s.participation, s.seed, self.round + 1)
-        sizes = {k: len(self.data[k][1]) for k in chosen}
-        broadcast, stop = self.method.broadcast(self.server), Event()
-        global_draws = torch.get_rng_state()
+    def visits(self, chosen: list[int], broadcast: Bundle, pool: Executor) -> list[Visit]:
+        stop, global_draws = Event(), torch.get_rng_state()
         try:
             # The largest start first, so that no core waits long for the last one.
-            queue = sorted(chosen, key=lambda k: -sizes[k])
+            queue = sorted(chosen, key=lambda k: -len(self.data[k][1]))
             jobs = {k: pool.submit(self.visit, k, broadcast, stop) for k in queue}
             visits = [jobs[k].result() for k in chosen]
         finally:
@@ -100,9 +97,18 @@ class Federation:
                 "run. Draw with client.rand() or generator=client.generator.",
                 stacklevel=2,
             )
+        return visits
 
+    def step(self, pool: Executor) -> tuple[dict[str, float], Tensors]:
+        """One round. Returns its row of the history, and the first client's snapshot."""
+        s = self.settings
+        chosen = choose_clients(len(self.data), s.participation, s.seed, self.round + 1)
+        broadcast = self.method.broadcast(self.server)
+        visits = self.visits(chosen, broadcast, pool)
         replies = [visit.reply for visit in visits]
-        self.server = self.method.aggregate(self.server, replies, list(sizes.values()))
+        self.server = self.method.aggregate(
+            self.server, replies, [len(self.data[k][1]) for k in chosen]
+        )
         for k, visit in zip(chosen, visits, strict=True):
             self.states[k] = visit.state
         self.round += 1
@@ -114,13 +120,12 @@ class Federation:
             row[name] = sum(values) / len(values)
         return row, next((visit.snapshot for visit in visits if visit.snapshot), {})
 
+    def predict(self, models: list[Classifier], images: Tensor, pool: Executor) -> Tensor:
+        """(models, N): the class that each model gives each of the `uint8` images."""
 
-def predict(model: nn.Module, images: Tensor, pool: Executor) -> Tensor:
-    """The class that `model` gives each of the `uint8` images."""
-    device = next(model.parameters()).device
+        @torch.no_grad()
+        def classify(part: Tensor) -> Tensor:
+            inputs = as_input(send(part, self.device))
+            return torch.stack([model(inputs).argmax(dim=1) for model in models]).cpu()
 
-    @torch.no_grad()
-    def classify(part: Tensor) -> Tensor:
-        return model(as_input(part.to(device))).argmax(dim=1).cpu()
-
-    return torch.cat(list(pool.map(classify, images.split(250))))
+        return torch.cat(list(pool.map(classify, images.split(250))), dim=1)

@@ -22,5 +22,6 @@ class TrainSettings(Checked):
     select: Literal["last", "validation"] = "last"
 
     device: str = "auto"
+    precision: Literal["auto", "float32"] = "auto"
     workers: int | None = Field(None, ge=1)
     threads: int = Field(1, ge=1)

@@ -23,12 +23,12 @@ PROBE_PAIRS, PICTURED_PAIRS = 64, 8
 class FedBEAL(Mixing):
     class Options(Mixing.Options):
         unet: Literal["small", "resnet18"] = "small"
-        bias_weight: float = Field(0.2, ge=0)  # λ
+        bias_weight: float = Field(0.4, ge=0)  # λ
         semantic_weight: float = Field(1.0, ge=0)
         kl_target: Literal["real", "mixed"] = "real"
-        bea_steps: int | None = Field(15, ge=1)  # None: as many epochs as the classifier
+        bea_steps: int | None = Field(8, ge=1)  # None: as many epochs as the classifier
         bea_optimizer: Literal["adam", "sgd"] = "adam"
-        bea_lr: float = Field(1e-3, gt=0, le=1e30)
+        bea_lr: float = Field(0.01, gt=0, le=1e30)
 
     options: Options
 
@@ -87,7 +87,7 @@ class FedBEAL(Mixing):
     @torch.no_grad()
     def _probe(self, client: Client, global_model: nn.Module, local_model: nn.Module) -> None:
         """For the record only: what the teachers make of the same few mixtures, round by round."""
-        rows = torch.arange(min(len(client), PROBE_PAIRS), device=client.device)
+        rows = torch.arange(min(len(client), PROBE_PAIRS))
         i, j = client.take(rows), client.take(rows.roll(1))
         modulator = self.bea.modulator(i.images, j.images)
         mixed = mix(i.images, j.images, modulator)

@@ -13,7 +13,7 @@ from fedlib.federation.method import Method
 
 class Mixing(Method):
     class Options(Method.Options):
-        warmup_rounds: int = Field(6, ge=0)
+        warmup_rounds: int = Field(5, ge=0)
         augmented_share: float = Field(0.5, ge=0, le=1)
         pairs: Literal["any", "different"] = "any"
 

@@ -7,9 +7,20 @@ import seaborn as sns
 METHODS = {
     "solo": ("SOLO", "#999999"),
     "fedavg": ("FedAvg", "#0072B2"),
+    "lff": ("LfF", "#332288"),
+    "softcon": ("SoftCon", "#117733"),
+    "disent": ("Lee et al.", "#AA4499"),
+    "fedprox": ("FedProx", "#56B4E9"),
+    "scaffold": ("SCAFFOLD", "#999933"),
+    "moon": ("MOON", "#44AA99"),
+    "fedbn": ("FedBN", "#661100"),
     "mixup": ("mixup", "#E69F00"),
     "cutmix": ("cutmix", "#DDCC77"),
     "fedbeal": ("FedBEAL", "#D55E00"),
+    "frozen-random": ("frozen random", "#CC79A7"),
+    "frozen-etf": ("frozen ETF", "#555555"),
+    "fedcb": ("FedCB", "#009E73"),
+    "fedbeal+fedcb": ("FedBEAL + FedCB", "#882255"),
 }
 
 

@@ -1,0 +1,24 @@
+"""Does the FedBEAL notebook's outcome hold on other seeds? Writes results/fedbeal_seeds.csv."""
+
+from pathlib import Path
+
+import pandas as pd
+
+import fedlib
+
+RESULT = Path(__file__).parents[1] / "results" / "fedbeal_seeds.csv"
+SEEDS = (1, 2, 3)
+
+
+def main() -> None:
+    rows = []
+    for seed in SEEDS:
+        for method in ("fedavg", "mixup", "fedbeal"):
+            run = fedlib.run("colored-mnist", method, "tutorial", seed)
+            validation = run.history["val_accuracy"].iloc[-1]
+            rows.append({"method": method, "seed": seed, "val_accuracy": validation} | run.metrics)
+            pd.DataFrame(rows).to_csv(RESULT, index=False, float_format="%.4f")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""FedProx (Li et al., 2020): a penalty keeps each client near the global model."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fedlib.federation.client import Batch, Client
+from fedlib.federation.method import Method
+
+
+class FedProx(Method):
+    class Options(Method.Options):
+        mu: float = Field(0.01, ge=0)
+
+    options: Options
+
+    def loss(self, client: Client, batch: Batch) -> Tensor:
+        start = client.received["model"]
+        squares = [(w - start[name]).square().sum() for name, w in client.model.named_parameters()]
+        # CE + (μ/2) ‖w − wᵗ‖²
+        return super().loss(client, batch) + self.options.mu / 2 * torch.stack(squares).sum()

@@ -1,0 +1,102 @@
+"""An inspection of the user's images, as text and as a picture."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from data_prep.errors import InputError
+from data_prep.inspection import SIZE, inspect
+from data_prep.own import prepare
+from fedlib.report.pictures import one_of_each, sheet
+from fedlib.report.plots import heatmap, plain
+
+LISTED, PICTURED_CLASSES, PICTURED_SITES = 20, 16, 6
+
+
+def inspect_with_picture(path: Path, picture: Path) -> dict[str, Any]:
+    report, picture = inspect(path), picture.expanduser().absolute()
+    if picture.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"The picture must be a .png, .pdf or .svg file, not {picture.name}.")
+    if picture.resolve().is_relative_to(path.expanduser().resolve()):
+        report["notes"].append(
+            "No picture was saved, as it would lie among your images: use --picture."
+        )
+        return report | {"picture": None}
+    figure = Figure()
+    draw(figure, path, report)
+    picture.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(picture, dpi=110)
+    return report | {"picture": str(picture)}
+
+
+def draw(figure: Figure, path: str | Path, report: dict[str, Any]) -> None:
+    """Samples, the classes by site (or by split), and label against attribute for each site."""
+    classes, crossed = (
+        list(report["classes"]),
+        list(report["attributes_by_client"].items())[:PICTURED_SITES],
+    )
+    figure.set_layout_engine("constrained")
+    figure.set_size_inches(10, 7 if crossed else 4)
+    bands = figure.subfigures(2 if crossed else 1, squeeze=False)[:, 0]
+    left, right = bands[0].subplots(1, 2)
+    images, shown = prepare(Path(path), SIZE).everything()[0], classes[:PICTURED_CLASSES]
+    sheet(
+        {f"{n + 1}": one_of_each(images, len(shown), n) for n in range(3)}, shown, "Samples", left
+    )
+    counts = pd.DataFrame(report["classes_by_client"] or report["classes_by_split"]).T
+    heatmap(counts, list(counts.index), classes, right)
+    right.set(title="Images", xlabel="class", ylabel="site" if report["clients"] else "split")
+    if not crossed:
+        return
+    attributes = sorted({name for _, table in crossed for row in table.values() for name in row})
+    for ax, (site, table) in zip(
+        bands[1].subplots(1, len(crossed), squeeze=False, sharey=True)[0], crossed, strict=True
+    ):
+        grid = pd.DataFrame(table).T.reindex(index=classes, columns=attributes).fillna(0)
+        heatmap(grid, classes, attributes, ax, cmap="Oranges")
+        strength = report["association"][site]
+        ax.set(
+            title=plain([site])[0] + ("" if strength is None else f": V = {strength:.2f}"),
+            xlabel="attribute",
+        )
+
+
+def as_text(report: dict[str, Any]) -> str:
+    by_split = pd.DataFrame(report["classes_by_split"] | {"all": report["classes"]})
+    parts = [
+        f"{report['images']:,} images in {len(report['classes'])} classes",
+        by_split.to_string(),
+    ]
+    if report["clients"]:
+        parts += [
+            "Sites, which become the clients",
+            pd.DataFrame(report["classes_by_client"]).to_string(),
+        ]
+    else:
+        parts.append("No sites: the settings clients and alpha decide the partition.")
+    measures = {
+        "Label skew (0: the classes of the pooled data; 1: none in common)": report["label_skew"],
+        "Label-attribute association (Cramér's V; 0: none; 1: complete)": report["association"],
+    }
+    for title, values in measures.items():
+        lines = [
+            f"  {site}: {'undefined' if v is None else f'{v:.2f}'}" for site, v in values.items()
+        ]
+        parts += ["\n".join([title, *lines])] if lines else []
+    lists = {
+        "Duplicates across splits": [" = ".join(names) for names in report["duplicates"]],
+        "Patients in more than one split": report["patients_across_splits"],
+        "Skipped": [  # lost images before the litter
+            f"{name}: {reason}"
+            for name, reason in sorted(
+                report["skipped"].items(), key=lambda item: "file" in item[1].split()[-1:]
+            )
+        ],
+    }
+    for title, items in lists.items():
+        more = ["... and more: --json lists all"] if len(items) > LISTED else []
+        parts.append("\n  ".join([f"{title}: {len(items)}", *items[:LISTED], *more]))
+    picture = [f"Picture: {report['picture']}"] if report.get("picture") else []
+    return "\n\n".join(parts + report["notes"] + picture)
