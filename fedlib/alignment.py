@@ -23,11 +23,13 @@ def class_scores(features: Tensor, mean: Tensor, covariance: Tensor, tau: float)
     """F(h, k) = τ hᵀμ_k + ½ τ² hᵀΣ_k h, as (N, K). The prediction is its argmax."""
     if mean.ndim != 2 or features.ndim != 2 or features.shape[1] != mean.shape[1]:
         raise ValueError(
-            f"Expected features (N, D) and mean (K, D), got {tuple(features.shape)} and {tuple(mean.shape)}."
+            f"Expected features (N, D) and mean (K, D), "
+            f"got {tuple(features.shape)} and {tuple(mean.shape)}."
         )
     if covariance.shape not in (mean.shape, (*mean.shape, mean.shape[1])):
         raise ValueError(
-            f"Expected covariance (K, D) or (K, D, D) for mean {tuple(mean.shape)}, got {tuple(covariance.shape)}."
+            f"Expected covariance (K, D) or (K, D, D) for mean {tuple(mean.shape)}, "
+            f"got {tuple(covariance.shape)}."
         )
     with _precisely(features, mean, covariance) as (h, mu, sigma):
         spread = h.square() @ sigma.T if sigma.ndim == 2 else ((h @ sigma) * h).sum(dim=2).T

@@ -68,7 +68,7 @@ def _cut(line: str, separator: str) -> tuple[str, str] | None:
 
 
 def _lines(kind: str, name: str | Path, shipped: Path) -> list[tuple[str, str]]:
-    """The lines of a shipped list or a user's file that are not blank or comments, with their places."""
+    """A shipped list's or a user's lines, with their places. Blanks and comments are left out."""
     files = {path.stem: path for path in shipped.glob("*.txt")}
     path = files.get(str(name), Path(name).expanduser())
     if not path.is_file():

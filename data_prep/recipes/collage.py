@@ -13,7 +13,7 @@ TILE = 32
 def collage(
     images: Tensor, attributes: Tensor, pools: list[Split], rng: np.random.Generator
 ) -> Tensor:
-    """`images` top left, then a random image of each pool in reading order; the rest stays black."""
+    """`images` top left, then a random image of each pool in reading order. The rest is black."""
     result = torch.zeros(len(images), 3, 2 * TILE, 2 * TILE, dtype=torch.uint8)
     result[:, :, :TILE, :TILE] = resized(images, TILE)
     for place, pool in enumerate(pools, start=1):

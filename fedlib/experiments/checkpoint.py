@@ -57,7 +57,8 @@ class Checkpoint:
             )
         except ValueError as error:
             raise InputError(
-                f"The checkpoint {self.path} is damaged ({error}). Delete it to start this run again."
+                f"The checkpoint {self.path} is damaged ({error}). "
+                "Delete it to start this run again."
             ) from None
         federation.server, federation.round = bundles["server"], len(history)
         federation.states = [bundles[f"client{k}"] for k in range(len(federation.states))]

@@ -47,6 +47,7 @@ def _model(run: Run, client: int | str | None) -> nn.Module:
     if number is None:
         names = ", ".join(run.data["sites"] or numbers)
         raise InputError(
-            f"{run.method} has a model for each client. Choose one with --client (client= in Python): {names}."
+            f"{run.method} has a model for each client. "
+            f"Choose one with --client (client= in Python): {names}."
         )
     return run.model[number]

@@ -140,4 +140,4 @@ DATASETS = {
 }
 
 # FedCB's authors use another τ at α = 0.1 than at 0.05.
-PAPER_TAU = {("oct-c8", 0.1): 12.5, ("kvasir-v2", 0.1): 7.5}
+PAPER_TAU: dict[tuple[str, float | None], float] = {("oct-c8", 0.1): 12.5, ("kvasir-v2", 0.1): 7.5}

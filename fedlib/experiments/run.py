@@ -51,7 +51,7 @@ def load_data(
 
 @dataclass
 class Prepared:
-    """A run that is ready to train. `name` is its folder's, and hashes all that decides the result."""
+    """A run that is ready to train. Its folder's `name` hashes all that decides the result."""
 
     plan: Plan
     data: FederatedData

@@ -1,4 +1,4 @@
-"""Both papers at once, which neither tries: FedBEAL changes the batches, FedCB the head and loss."""
+"""Both papers at once, which neither tries: FedBEAL changes the batches, FedCB the head."""
 
 from fedlib.methods.fedbeal import FedBEAL
 from fedlib.methods.fedcb import FedCB

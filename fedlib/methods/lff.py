@@ -30,7 +30,7 @@ class Reweighting(Method):
 
     @torch.no_grad()
     def weights(self, client: Client, batch: Batch, biased: Tensor, debiased: Tensor) -> Tensor:
-        """Update both networks' moving averages of each sample's CE, and weigh the batch by them."""
+        """Update both networks' moving averages of each sample's CE, and weigh the batch."""
         if "averages" not in client.state:  # −1 until a sample is first seen
             client.state["averages"] = {
                 name: torch.full((len(client),), -1.0, device=client.device)

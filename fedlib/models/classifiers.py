@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 Shape = tuple[int, int, int]  # channels, height, width
@@ -79,4 +80,4 @@ class ClientModels(nn.ModuleList):
     """
 
     def forward(self, images: Tensor) -> Tensor:
-        return (sum(model(images).softmax(dim=1) for model in self) / len(self)).log()  # type: ignore[attr-defined]
+        return torch.stack([model(images).softmax(dim=1) for model in self]).mean(dim=0).log()

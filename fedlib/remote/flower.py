@@ -123,7 +123,8 @@ def _wake(context: Context) -> tuple[Prepared, int]:
     job, index = prepare(_plan(context)), context.node_config.get("client")
     if not isinstance(index, int) or index not in range(len(job.data.clients)):
         raise InputError(
-            f"Start each SuperNode with --node-config client=K, K from 0 to {len(job.data.clients) - 1}."
+            "Start each SuperNode with --node-config client=K, "
+            f"K from 0 to {len(job.data.clients) - 1}."
         )
     job.federation.states[index] = _read(context.state, job.plan.device)[0]
     return job, index
