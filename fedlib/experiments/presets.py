@@ -132,7 +132,7 @@ DATASETS = {
     ),
     "corrupted-fashion": attribute_bias(SUBSET, "corruption", image_size=32),
     "collage-fashion": attribute_bias(SUBSET, "collage"),
-    "fashion-mnist": label_skew("fashion-mnist", {"source": SUBSET}, {}, {}),
+    "fashion-mnist": label_skew("fashion-mnist", {"source": SUBSET, "tau": 7.5}, {"tau": 7.5}, {}),
     "cifar10": label_skew("cifar10", {}, {}, {}),
     "oct-c8": medical("oct-c8", "oct-c8", 17.5),
     "kvasir-v2": medical("kvasir-v2", "kvasir-v2", 12.5, clients=10, validation=0.125),

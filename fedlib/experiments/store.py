@@ -83,7 +83,7 @@ class Run:
         return (ClientModels(models) if builder.personal(models[0]) else models[0]).eval()
 
     def _table(self, name: str) -> pd.DataFrame:
-        return pd.read_csv(self.path / f"{name}.csv", float_precision="round_trip")
+        return pd.read_csv(self.path / f"{name}.csv")
 
     def _tensors(self, name: str) -> Bundle:
         path = self.path / f"{name}.safetensors"

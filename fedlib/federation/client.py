@@ -56,7 +56,7 @@ class Client:
     def take(self, rows: Tensor) -> Batch:
         """The samples at `rows`, a tensor on the CPU."""
         there = send(rows, self.device)
-        images = self.images[rows if self.images.is_cpu else there]
+        images = self.images.index_select(0, rows if self.images.is_cpu else there)
         return Batch(as_input(send(images, self.device)), self.labels[there], there)
 
     def batches(self, epochs: int | None = None, aside: bool = False) -> Iterator[Batch]:

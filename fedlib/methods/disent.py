@@ -21,7 +21,9 @@ class SideBySide(nn.ModuleList):
 
 class Disent(Reweighting):
     class Options(Reweighting.Options):
-        gce_weight: float = Field(10.0, ge=0)  # λ
+        # λ. The authors have 10 on MNIST, under Adam, which ignores a gradient's scale. Under SGD
+        # λ multiplies the bias encoder's learning rate, and at 10 both heads collapse.
+        gce_weight: float = Field(3.0, ge=0)
         swap_after: float = Field(0.2, ge=0, le=1)  # as a share of the rounds
 
     options: Options

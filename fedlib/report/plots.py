@@ -58,7 +58,11 @@ def heatmap(
         "cbar": not annotate,
     }
     sns.heatmap(
-        values, yticklabels=plain(rows), xticklabels=plain(columns), ax=ax, **defaults | options
+        pd.DataFrame(values),
+        yticklabels=plain(rows),
+        xticklabels=plain(columns),
+        ax=ax,
+        **defaults | options,
     )
     ax.tick_params(axis="y", rotation=0)
     return ax
@@ -80,5 +84,5 @@ def confusion(run: Run, data: FederatedData, ax: Axes | None = None) -> None:
     pairs = (data.test.labels * size + run.predictions).flatten()
     counts = torch.bincount(pairs, minlength=size * size).view(size, size)
     shares = 100 * counts / counts.sum(dim=1, keepdim=True)
-    ax = heatmap(shares, data.classes, data.classes, ax, vmin=0, vmax=100)
+    ax = heatmap(shares.numpy(), data.classes, data.classes, ax, vmin=0, vmax=100)
     ax.set(xlabel="predicted", ylabel="true", title=f"{label(run.method)} (% of each row)")
