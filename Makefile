@@ -3,7 +3,7 @@ PRESET ?= tutorial
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: run tutorial lab test lint install
+.PHONY: run tutorial lab test lint install bench outputs
 
 run: $(READY)  ## Execute the FedBEAL notebook and render it to pages/
 	@$(BIN)/fedlib tutorial 2 --preset $(PRESET)
@@ -21,6 +21,14 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: $(READY)  ## Speed and memory; run nothing else meanwhile
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+outputs: tutorial  ## Put the outputs of the tutorial run into the notebooks themselves
+	$(BIN)/jupyter nbconvert --to notebook --output-dir notebooks \
+		--TagRemovePreprocessor.enabled=True \
+		--TagRemovePreprocessor.remove_cell_tags injected-parameters -- pages/[0-9]*.ipynb
 
 install: $(READY)
 

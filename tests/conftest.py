@@ -1,5 +1,6 @@
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,9 +8,13 @@ import matplotlib
 import pytest
 import torch
 
+from data_prep.readers import idx
 from fedlib import cli as command_line
 
 matplotlib.use("Agg")
+idx.read_idx = cache(idx.read_idx)  # unpacking the shipped data takes longer than a smoke run
+torch.set_num_threads(1)  # two tests run at a time
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_runtest_setup(item):

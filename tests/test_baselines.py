@@ -190,7 +190,7 @@ def test_softcon_on_a_case_worked_by_hand():
     features = torch.tensor([[2.0, 0], [0, 3], [-1, 0], [0, -1]])
     bias = torch.tensor([[1.0, 0], [0, 1], [-1, 0], [1, 0]])
     # Over τ = 0.5, each anchor's similarities to the others are 0, 0 and −2. Anchors 0 and 2 weigh
-    # the neighbour (at 0) by 1 and each other (at −2) by 2; anchor 1 has two neighbours; 3 is alone.
+    # the neighbour (at 0) by 1 and each other (at −2) by 2; 1 has two neighbours; 3 is alone.
     log_sum = math.log(2 + math.exp(-2))
     expected = (2 * (log_sum + 2 * 2 / 3) + log_sum + 0) / 4
     found = soft_contrastive_loss(features, torch.tensor([0, 0, 0, 1]), bias, 0.5)

@@ -1,4 +1,4 @@
-"""The GPU path: on meta tensors and under CPU autocast everywhere, and on a card if there is one."""
+"""The GPU path: on meta tensors, under CPU autocast, and on a card if there is one."""
 
 from contextlib import nullcontext
 

@@ -20,6 +20,8 @@ QUIET = {
 os.environ.update(QUIET)
 pytest.importorskip("flwr")
 
+pytestmark = pytest.mark.xdist_group("flower")
+
 APP = Path(__file__).parents[1] / "examples" / "flower"
 
 

@@ -16,6 +16,7 @@ from data_prep.errors import Checked, InputError, checked, unknown
 from fedlib.experiments.plan import MethodOrName, Plan, make_plan, setting_names
 from fedlib.experiments.run import execute, load_data
 from fedlib.experiments.store import Run
+from fedlib.report.style import use_style
 
 
 class Parameters(Checked):
@@ -27,36 +28,46 @@ class Parameters(Checked):
     progress: bool = True
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
     methods: list[str] = Field(["fedavg"], min_length=1)
+    encoders: list[str] = Field(["minilm"], min_length=1)
+    clip: str = "tiny"
 
 
 class Lesson:
     """`fedlib.run` and `fedlib.load_data` with a notebook's parameters filled in.
 
-    `names` are those of the notebook's `parameters` cell. A setting that is `None` there keeps the
-    preset's value. Papermill may pass any other setting as well.
+    `names` are those of the notebook's `parameters` cell; papermill may pass any other setting as
+    well. A setting that is `None` there takes its value from `taught`, which is what the notebook's
+    prose was written for, or else from the preset. `tutorial` holds at that preset only.
     """
 
-    def __init__(self, notebook: dict[str, Any], names: str, **defaults: Any) -> None:
+    def __init__(
+        self,
+        notebook: dict[str, Any],
+        names: str,
+        tutorial: dict[str, Any] | None = None,
+        **taught: Any,
+    ) -> None:
         declared, injected = names.split(), _injected(notebook)
         for name in injected:
             if name not in declared and name not in setting_names():
                 raise unknown("parameter", name, {*declared, *setting_names()})
-        values = defaults | {name: notebook[name] for name in (*declared, *injected)}
+        if notebook["preset"] == "tutorial":
+            taught |= tutorial or {}
+        given = {name: notebook[name] for name in (*declared, *injected)}
+        values = taught | {name: value for name, value in given.items() if value is not None}
         if "seeds" in values and "seed" in values:
             values["seeds"] = values.pop("seed")
         if isinstance(values.get("seeds"), int):
             values["seeds"] = [values["seeds"]]
         self.parameters = checked(Parameters, values)
-        self.settings = {
-            name: value
-            for name, value in values.items()
-            if name not in Parameters.model_fields and value is not None
-        }
+        self.settings = {n: v for n, v in values.items() if n not in Parameters.model_fields}
         if len(set(self.parameters.seeds)) < len(self.parameters.seeds):
             raise InputError(f"seeds names a seed twice: {self.parameters.seeds}.")
         plans = [self.plan(method) for method in self.parameters.methods]
         self.seeds = self.parameters.seeds if "seeds" in values else [plans[0].train.seed]
-        self._as_taught = not set(self.settings) - {"seed", "device", "workers", *defaults}
+        deciding = {"dataset", *self.settings} - {"seed", "device", "workers"}
+        self._as_taught = all(values.get(name) == taught.get(name) for name in deciding)
+        use_style()
 
     @property
     def judged(self) -> bool:
@@ -75,7 +86,10 @@ class Lesson:
 
     def run(self, method: MethodOrName, dataset: str | None = None, **settings: Any) -> Run:
         plan = self.plan(method, dataset, **{"seed": self.seeds[0]} | settings)
-        return execute(plan, self.parameters.out, self.parameters.progress)
+        run = execute(plan, self.parameters.out, self.parameters.progress)
+        if run.reused and self.parameters.progress:
+            print(f"{run.method}, seed {plan.train.seed}: already trained")
+        return run
 
     def compare(self, methods: Iterable[MethodOrName], **settings: Any) -> list[Run]:
         """Every method at every seed."""

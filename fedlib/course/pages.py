@@ -28,12 +28,13 @@ class ThisPython(AsyncKernelManager):
 def make_pages(names: list[str], parameters: dict[str, Any], out: Path) -> None:
     """Make a page of each notebook. They share `out/runs`, so no run is trained twice."""
     sources = [find_notebook(name) for name in names] or course()
-    out = out.expanduser().resolve()
+    runs, out = out / "runs", out.expanduser().resolve()
     if any(source.resolve().parent == out for source in sources):
         raise InputError(f"{out} holds the notebooks themselves. Choose another --out.")
     if out.is_file():
         raise InputError(f"{out} is a file. Name a folder for the pages.")
     out.mkdir(parents=True, exist_ok=True)
+    parameters = {"out": str(runs)} | parameters
     for source in sources:
         print(f"\n== {source.stem}", file=sys.stderr)
         notebook = execute(source, out / source.name, parameters)
@@ -46,7 +47,7 @@ def make_pages(names: list[str], parameters: dict[str, Any], out: Path) -> None:
 
 
 def execute(source: Path, target: Path, parameters: dict[str, Any]) -> Any:
-    """Run a notebook in the folder of `target`. What it prints is shown as it goes."""
+    """Run a notebook, and save it as `target`. What it prints is shown as it goes."""
     # The notebooks judge their parameters themselves, and take more than papermill knows of.
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
@@ -56,7 +57,6 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> Any:
             parameters,
             kernel_name="python3",
             kernel_manager_class=ThisPython,
-            cwd=target.parent,
             progress_bar=False,
             stdout_file=sys.stderr,
             stderr_file=sys.stderr,

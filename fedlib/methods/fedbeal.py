@@ -26,7 +26,7 @@ class FedBEAL(Mixing):
         bias_weight: float = Field(0.4, ge=0)  # λ
         semantic_weight: float = Field(1.0, ge=0)
         kl_target: Literal["real", "mixed"] = "real"
-        bea_steps: int | None = Field(8, ge=1)  # None: as many epochs as the classifier
+        bea_steps: int | None = Field(20, ge=1)  # None: as many epochs as the classifier
         bea_optimizer: Literal["adam", "sgd"] = "adam"
         bea_lr: float = Field(0.01, gt=0, le=1e30)
 

@@ -1,7 +1,9 @@
 """Frozen text encoders, from open_clip or transformers, by hub name or local folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +21,7 @@ ALIASES = {
     "clip": "open_clip:ViT-B-32-quickgelu/openai",
     "biomedclip": "hf-hub:microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224",
 }
+OPEN_CLIP = ("hf-hub:", "local-dir:", "open_clip:")
 CHOICES = (
     f"Choices: {', '.join(ALIASES)}; a transformers model's hub name or folder; or an open_clip "
     "model as hf-hub:NAME, local-dir:FOLDER or open_clip:ARCHITECTURE/WEIGHTS."
@@ -39,24 +42,35 @@ def full_name(name: str) -> str:
 def load_text_encoder(name: str) -> Encoder:
     """A function from texts to (N, D) embeddings. There is no fallback to another encoder."""
     name = full_name(name)
-    is_clip = name.startswith(("hf-hub:", "local-dir:", "open_clip:"))
+    if name.startswith(OPEN_CLIP):
+        model, tokenizer = load_open_clip(name)
+        return torch.no_grad()(lambda texts: model.encode_text(tokenizer(texts)))
+    with _loading(name):
+        return torch.no_grad()(_transformer(name))
+
+
+def load_open_clip(name: str) -> tuple[Any, Any]:
+    """An open_clip model and its tokenizer."""
+    import open_clip
+
+    name, weights = full_name(name), None
+    with _loading(name):
+        if not name.startswith(OPEN_CLIP):
+            raise ValueError("it is not an open_clip model")
+        if name.startswith("open_clip:"):
+            name, _, weights = name.removeprefix("open_clip:").partition("/")
+        # Left to itself, open_clip falls back on random weights, and stays in training mode.
+        model = open_clip.create_model(name, weights or None, require_pretrained=True).eval()
+        return model, open_clip.get_tokenizer(name)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
     try:
-        return torch.no_grad()(_open_clip(name) if is_clip else _transformer(name))
+        yield
     except Exception as error:  # the hubs and their clients fail in too many ways to list
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot load the text encoder {name!r}: {cause}\n{CHOICES}") from error
-
-
-def _open_clip(name: str) -> Encoder:
-    import open_clip
-
-    weights = None
-    if name.startswith("open_clip:"):
-        name, _, weights = name.removeprefix("open_clip:").partition("/")
-    # Left to itself, open_clip falls back on random weights, and stays in training mode.
-    model = open_clip.create_model(name, weights or None, require_pretrained=True).eval()
-    tokenizer = open_clip.get_tokenizer(name)
-    return lambda texts: model.encode_text(tokenizer(texts))
 
 
 def _transformer(name: str) -> Encoder:

@@ -9,6 +9,7 @@ import seaborn as sns
 import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from sklearn.manifold import TSNE
 
 from data_prep import FederatedData
 from fedlib.experiments.store import Run
@@ -68,8 +69,20 @@ def heatmap(
     return ax
 
 
+def label_counts(data: FederatedData, ax: Axes | None = None, title: str = "") -> None:
+    """How many images of each class each client holds."""
+    clients = data.site_names or [str(k) for k in range(len(data.clients))]
+    ax = heatmap(data.label_counts().numpy(), clients, data.classes, ax)
+    ax.set(xlabel="class", ylabel="client", title=title or "Training images")
+
+
 def group_accuracy(run: Run, data: FederatedData, ax: Axes | None = None, model: int = 0) -> None:
-    """Test accuracy for each label and attribute. `model` is a client, where each has its own."""
+    """Test accuracy for each label and attribute. `model` is a client, where each has its own.
+
+    For data without attributes, the confusion matrix takes its place.
+    """
+    if not data.attribute_names:
+        return confusion(run, data, ax)
     correct = run.predictions[model] == data.test.labels
     cells = pd.DataFrame({"y": data.test.labels, "a": data.test.attributes, "correct": correct})
     grid = 100 * cells.pivot_table("correct", "y", "a")
@@ -86,3 +99,16 @@ def confusion(run: Run, data: FederatedData, ax: Axes | None = None) -> None:
     shares = 100 * counts / counts.sum(dim=1, keepdim=True)
     ax = heatmap(shares.numpy(), data.classes, data.classes, ax, vmin=0, vmax=100)
     ax.set(xlabel="predicted", ylabel="true", title=f"{label(run.method)} (% of each row)")
+
+
+def feature_map(run: Run, data: FederatedData, ax: Axes | None = None, count: int = 600) -> None:
+    """What the head reads, for some test images, laid out in two dimensions by t-SNE."""
+    ax, test = ax or plt.subplots()[1], data.test[:: max(1, len(data.test) // count)]
+    with torch.no_grad():
+        features = run.model.get_submodule("encoder")(test.floats()).numpy()
+    x, y = TSNE(perplexity=min(30, len(test) / 3), random_state=0).fit_transform(features).T
+    names = plain(data.classes)
+    hue = [names[k] for k in test.labels]
+    sns.scatterplot(x=x, y=y, hue=hue, hue_order=names, s=12, linewidth=0, ax=ax)
+    sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+    ax.set(title=label(run.method), xlabel="t-SNE 1", ylabel="t-SNE 2", xticks=[], yticks=[])

@@ -1,5 +1,7 @@
 """One look for the whole course: a name and a colour-blind-safe colour for each method."""
 
+import warnings
+
 import pandas as pd
 import seaborn as sns
 
@@ -34,7 +36,8 @@ def colour(method: str) -> str:
 
 
 def use_style() -> None:
-    """Set up Matplotlib and pandas for a notebook."""
+    """Set up Matplotlib, pandas and warnings for a notebook."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     figures = {
         "figure.dpi": 90,
         "figure.constrained_layout.use": True,

@@ -1,0 +1,115 @@
+"""The course: every notebook through papermill, and the commands around it."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+from helpers import write_images
+
+import fedlib
+from fedlib.course.lesson import Lesson
+from fedlib.course.notebooks import course
+from fedlib.course.pages import ThisPython
+
+each_notebook = pytest.mark.parametrize("path", course(), ids=lambda path: path.stem)
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def prose(notebook):
+    return "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+
+
+@each_notebook
+def test_a_notebook_and_the_answers_to_its_exercises_run(path, cli):
+    notebook = read(path)
+    answers = re.findall(r"```python\n(.*?)```", prose(notebook), re.S)
+    assert answers
+    notebook.cells += map(nbformat.v4.new_code_cell, answers)
+    nbformat.write(notebook, path.name)
+    seeds = ["--set=seeds=0"] if path.stem[:2] in ("09", "10") else []
+    result = cli("tutorial", path.name, "--preset=smoke", *seeds)
+    assert result.code == 0, result.err
+    page = Path(result.out.splitlines()[-1])
+    assert "data:image/png" in page.read_text(encoding="utf-8")
+    assert page.name in page.with_name("index.html").read_text(encoding="utf-8")
+    assert ("macro-F1" in result.out) == (path.stem[:2] not in ("04", "05"))
+
+
+@each_notebook
+def test_a_committed_notebook_is_small_executed_and_free_of_local_paths(path):
+    notebook, text = read(path), path.read_text(encoding="utf-8")
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    tags = [tag for cell in code for tag in cell.metadata.get("tags", [])]
+    assert tags.count("parameters") == 1 and "injected-parameters" not in tags
+    assert all(cell.execution_count and len(cell.source.splitlines()) <= 30 for cell in code)
+    assert "image/png" in text and path.stat().st_size < 1e6
+    without_pictures = re.sub(r'"image/png": ".*', "", text)
+    assert not re.findall(
+        r"(?<![\w.])/(?:home|Users|tmp|root|work)/\w+|site-packages", without_pictures
+    )
+    for link in re.findall(r"\]\((\w+\.ipynb)\)", prose(notebook)):
+        assert path.with_name(link).exists()
+    for file in re.findall(r"`((?:fedlib|data_prep|docs)/[\w/.]*)`", prose(notebook)):
+        assert (path.parents[1] / file).exists()
+
+
+def test_a_notebook_takes_the_users_folder_and_parameters_as_text(cli):
+    write_images(Path("photos"), ["cat", "dog"], 30)
+    given = ["dataset=photos", "seeds=[1, 2]", "lr=1e-3", "progress=false", "rounds=1"]
+    result = cli("tutorial", "fedcb", "--preset=smoke", *(f"--set={pair}" for pair in given))
+    assert result.code == 0, result.err
+    runs = [fedlib.load_run(path) for path in Path("pages/runs").iterdir()]
+    found = {(run.settings["seed"], run.settings["lr"], *run.data["classes"]) for run in runs}
+    assert found == {(1, 0.001, "cat", "dog"), (2, 0.001, "cat", "dog")}
+    assert "round/s" not in result.err and "s/round" not in result.err
+
+
+def test_papermill_itself_stops_at_an_unknown_parameter():
+    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'rounds'"):
+        papermill.execute_notebook(
+            course()[1], "out.ipynb", {"round": 3}, kernel_manager_class=ThisPython
+        )
+    assert not Path("runs").exists()
+
+
+def test_a_bad_parameter_exits_with_a_message(cli):
+    result = cli("tutorial", "2", "--set=bias_ratio=2")
+    assert result.code == 2 and "Bad value for bias_ratio" in result.err
+    assert "Did you mean '02_fedbeal'" in cli("tutorial", "02_fedbeel").err
+
+
+@pytest.mark.parametrize(
+    ("given", "judged"),
+    [
+        ({}, True),
+        ({"seed": 3}, True),
+        ({"rounds": 2}, False),
+        ({"dataset": "fashion-mnist"}, False),
+        ({"preset": "smoke"}, False),
+    ],
+)
+def test_outcomes_are_judged_only_as_taught(given, judged):
+    notebook = {"dataset": "colored-mnist", "preset": "tutorial", "seed": 0, "rounds": None} | given
+    lesson = Lesson(notebook, "dataset preset seed rounds", {"rounds": 9}, dataset="colored-mnist")
+    assert lesson.judged == judged
+    assert lesson.plan().train.rounds == given.get("rounds", 3 if "preset" in given else 9)
+
+
+def test_copying_the_course_spares_an_edited_notebook(cli):
+    assert cli("notebooks", "mine").code == 0
+    copies = sorted(Path("mine").iterdir())
+    assert [copy.read_bytes() for copy in copies] == [path.read_bytes() for path in course()]
+    copies[0].write_text("my work")
+    assert "left alone" in cli("notebooks", "mine").out
+    assert copies[0].read_text() == "my work"
