@@ -8,6 +8,16 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 
+def plain_lenet() -> nn.Module:
+    """The same function of the same weights as fedlib's LeNet, in the textbook's layers."""
+    return nn.Sequential(
+        *(nn.Conv2d(3, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(256, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
+        nn.Linear(84, 10),
+    )
+
+
 def plain_fedavg(
     model: nn.Module, clients: list[TensorDataset], rounds: int, device: torch.device
 ) -> None:

@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from plain_loop import plain_fedavg
+from plain_loop import plain_fedavg, plain_lenet
 from torch.utils.data import TensorDataset
 
 import fedlib
@@ -44,24 +44,30 @@ def train(method: str, preset: str, **settings: Any) -> tuple[fedlib.Run, float]
     return run, seconds
 
 
-def loop(rounds: int = 4, repeats: int = 5) -> None:
-    """Training images a second, by turns with a plain loop. The first turn only warms up."""
+def loop(rounds: int = 3, repeats: int = 3) -> None:
+    """Training images a second, by turns with a plain loop. A first turn only warms up."""
     data = fedlib.load_data("colored-mnist", "cpu")
     clients = [TensorDataset(own.floats(), own.labels) for own in data.clients]
-    images = rounds * sum(map(len, clients))
+    networks = {
+        "plain": plain_lenet(),
+        "plain, fedlib's layers": classifier("lenet", data.shape, 10),
+    }
     torch.set_num_threads(usable_cores())
     for device in dict.fromkeys([torch.device("cpu"), find_device("auto")]):
-        turns = []
-        for count in (1, *[rounds] * repeats):
-            model = classifier("lenet", data.shape, 10)
-            theirs = timed(partial(plain_fedavg, model, clients, count, device))
-            turns.append((theirs, train("fedavg", "cpu", rounds=count, device=str(device))[1]))
-        plain, ours = (images / median(seconds) for seconds in zip(*turns[1:], strict=True))
-        ratios = [theirs / own for theirs, own in turns[1:]]
-        print(
-            f"{hardware(device)}: plain {plain:,.0f}, fedlib {ours:,.0f}; ratio "
-            f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        )
+        turns = [
+            {"fedlib": train("fedavg", "cpu", rounds=count, device=str(device))[1]}
+            | {
+                n: timed(partial(plain_fedavg, m, clients, count, device))
+                for n, m in networks.items()
+            }
+            for count in (1, *[rounds] * repeats)
+        ][1:]
+        print(f"| {hardware(device)} | Images a second | fedlib's gain |\n|---|--:|--:|")
+        for name in turns[0]:
+            speed = rounds * sum(map(len, clients)) / median(turn[name] for turn in turns)
+            gains = [turn[name] / turn["fedlib"] for turn in turns]
+            spread = f"({min(gains):.2f} to {max(gains):.2f})"
+            print(f"| {name} | {speed:,.0f} | {median(gains):.2f} {spread} |")
 
 
 def methods() -> None:

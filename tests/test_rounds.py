@@ -33,6 +33,14 @@ def test_one_full_batch_step_on_each_client_equals_one_central_step():
         torch.testing.assert_close(fed.server["model"][name], expected, atol=1e-6, rtol=1e-5)
 
 
+def test_lenet_is_the_textbooks():
+    encoder, _ = ENCODERS["lenet"]((3, 28, 28))
+    layers, images = list(encoder), torch.rand(5, 3, 28, 28)
+    textbook = torch.nn.Sequential(*(layers[k] for k in (0, 2, 1, 3, 5, 4)), *layers[6:])
+    torch.testing.assert_close(encoder(images), textbook(images))
+    assert sum(weight.numel() for weight in encoder.parameters()) == 456 + 2416 + 30840 + 10164
+
+
 def test_buffers_are_averaged_and_keep_their_type():
     states = [{"mean": torch.tensor(m), "count": torch.tensor(c)} for m, c in ((1.0, 4), (5.0, 8))]
     result = average(states, [3, 1])
