@@ -205,10 +205,41 @@ def test_softcon_is_zero_with_no_weighted_pair(labels):
     assert loss == 0 and not features.grad.any()
 
 
+def test_softcon_draws_conflicting_samples_of_colored_mnist_more_often():
+    settings, chances = {"train_images": 3000, "rounds": 1, "bias_ratio": 0.99}, {}
+
+    class Watching(METHODS["softcon"]):
+        def finish(self, client):
+            chances[client.index] = self.chances
+            return super().finish(client)
+
+    smoke(Watching, bias_epochs=2, **settings)
+    data = fedlib.load_data("colored-mnist", "smoke", **settings)
+    for k, own in enumerate(data.clients):
+        aligned = data.aligned(k, own)
+        assert chances[k][~aligned].mean() > 5 * chances[k][aligned].mean()
+
+
+def test_softcons_alpha_scales_the_encoders_cross_entropy_and_not_the_heads():
+    def gradients(alpha):
+        fed = federation("softcon", options={"ce_weight": alpha})
+        client, batch = client_of(fed)
+        fed.method.begin(client)
+        ends = [next(client.model.encoder.parameters()), client.model.head.weight]
+        plain = F.cross_entropy(client.model(batch.images), batch.labels)
+        return [torch.autograd.grad(loss, ends) for loss in (fed.method.loss(client, batch), plain)]
+
+    (found, plain), (contrastive_alone, _) = gradients(0.25), gradients(0)
+    torch.testing.assert_close(found[0], contrastive_alone[0] + 0.25 * plain[0])
+    torch.testing.assert_close(found[1], plain[1])
+
+
 @pytest.mark.parametrize(("aligned", "ratio"), [(4, 4), (40, 10)])
 def test_softcon_draws_by_bias_distance_up_to_the_cap(aligned, ratio):
-    bias = torch.tensor([[0.0, 1]] + [[1.0, 0]] * aligned)
-    chances = sampling_weights(bias, torch.zeros(len(bias), dtype=torch.long), 2)
+    """The last two samples are a class with one attribute, which must not lower the other's cap."""
+    bias = torch.tensor([[0.0, 1]] + [[1.0, 0]] * (aligned + 2))
+    chances = sampling_weights(bias, torch.tensor([0] * (aligned + 1) + [2, 2]), 3)
+    assert chances[-2:].tolist() == pytest.approx([1, 1])
     assert (chances[0] / chances[1]).item() == pytest.approx(ratio, rel=1e-4)
 
 

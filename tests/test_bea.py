@@ -31,7 +31,7 @@ def test_the_ends_of_the_modulator_give_the_two_images(pair):
     assert torch.equal(mix(x_i, x_j, torch.ones_like(x_i)), x_i)
     assert torch.equal(mix(x_i, x_j, torch.zeros_like(x_i)), x_j)
     bea = fedlib.BEA()
-    torch.nn.init.constant_(bea.unet.out[0].bias, 100)
+    torch.nn.init.constant_(bea.unet.out.bias, 100)
     assert torch.equal(bea(x_i, x_j), x_i)
 
 

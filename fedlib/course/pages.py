@@ -2,8 +2,11 @@
 
 import html
 import logging
+import os
 import re
 import sys
+import tempfile
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,9 @@ class ThisPython(AsyncKernelManager):
     """A kernel of the Python that runs fedlib, whatever other kernels the user has installed."""
 
     def __init__(self, **options: Any) -> None:
+        if os.name == "posix":  # file sockets, which other users cannot listen in on
+            sockets = Path(tempfile.gettempdir(), f"fedlib-{uuid.uuid4().hex[:8]}")
+            options |= {"transport": "ipc", "ip": str(sockets)}
         super().__init__(**options, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
 
 

@@ -56,7 +56,6 @@ FEDCB_PAPER: Values = {
 NATURAL_IMAGES: Values = {
     "model": "cnn",
     "bias_net": "classifier",
-    "ce_weight": 1.0,
     "gce_weight": 1.0,
 }
 
@@ -75,7 +74,13 @@ def attribute_bias(source: str, recipe: str, paper: Values | None = None, **alwa
         NATURAL_IMAGES | {"source": source, "recipe": recipe, "bias_ratio": 0.99} | always,
         {
             "smoke": SMOKE,
-            "tutorial": {"train_images": 9000, "test_images": 2000, "rounds": 16, "batch_size": 32},
+            "tutorial": {
+                "train_images": 4500,
+                "test_images": 2000,
+                "clients": 4,
+                "rounds": 16,
+                "batch_size": 32,
+            },
             "cpu": {"rounds": 30},
             "paper": FEDBEAL_PAPER | {"model": "resnet18"} | (paper or {}),
         },

@@ -34,16 +34,17 @@ def soft_contrastive_loss(
 
 
 def sampling_weights(bias: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """Each sample's mean bias distance to its class, capped at ten times the least."""
-    b, members = (
-        F.normalize(bias),
-        (labels[:, None] == torch.arange(classes, device=labels.device)).float(),
-    )
-    centres = members.T @ b / members.sum(dim=0)[:, None].clamp(min=1)
-    distance = (1 - (b * centres[labels]).sum(dim=1)).clamp(min=0)
-    # A sample that is alone in its class is at distance 0, which must not set the cap.
-    least = torch.where(distance > 1e-6, distance, 2).min()
-    return distance.clamp(least, SAMPLING_CAP * least)
+    """Each sample's mean bias distance to its class, capped at ten times the class's least."""
+    b = F.normalize(bias)
+    members = (labels[:, None] == torch.arange(classes, device=labels.device)).float()
+
+    def class_mean(values: Tensor) -> Tensor:
+        return (members.T @ values / members.sum(dim=0)[:, None].clamp(min=1))[labels]
+
+    distance = (1 - (b * class_mean(b)).sum(dim=1, keepdim=True)).clamp(min=1e-6)
+    least = torch.where(members > 0, distance, 2).amin(dim=0)[labels, None]
+    capped = distance.minimum(SAMPLING_CAP * least)
+    return (capped / class_mean(capped))[:, 0]  # each class keeps its share of the draws
 
 
 def random_view(images: Tensor, client: Client) -> Tensor:
@@ -58,7 +59,7 @@ def random_view(images: Tensor, client: Client) -> Tensor:
 
 class SoftCon(Method):
     class Options(Method.Options):
-        ce_weight: float = Field(0.01, ge=0)  # α
+        ce_weight: float = Field(1.0, ge=0)  # α
         temperature: float = Field(0.07, gt=0)
         bias_net: Literal["pointwise", "classifier"] = "pointwise"
         bias_epochs: int = Field(2, ge=1)
@@ -68,11 +69,11 @@ class SoftCon(Method):
     def build_bias_net(self) -> Classifier:
         if self.options.bias_net == "classifier":
             return self.build_model()
-        # 1×1 kernels and a mean over the image: it can see colour, but not shape.
+        # 1×1 kernels and a maximum over the image: it sees the colour, and not how much ink has it.
         encoder = nn.Sequential(
             *(nn.Conv2d(self.task.shape[0], 16, 1), nn.BatchNorm2d(16), nn.ReLU()),
             *(nn.Conv2d(16, 16, 1), nn.BatchNorm2d(16), nn.ReLU()),
-            *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.BatchNorm1d(16)),
+            *(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.BatchNorm1d(16)),
         )
         return Classifier(encoder, nn.Linear(16, len(self.task.classes)))
 
@@ -104,5 +105,8 @@ class SoftCon(Method):
             self.bias[drawn.rows].repeat(2, 1),
             self.options.temperature,
         )
-        # α·CE + L_con
-        return self.options.ce_weight * super().loss(client, batch) + contrastive
+        # α·CE + L_con, where α slows only the encoder. The authors' Adam trains the head at full
+        # speed whatever α is; SGD would leave it untrained.
+        z, alpha = client.model.encoder(batch.images), self.options.ce_weight
+        scores = client.model.head(z.detach() + alpha * (z - z.detach()))
+        return F.cross_entropy(scores, batch.labels) + contrastive

@@ -19,7 +19,7 @@ class UNet(nn.Module):
     """Down through `stages`, whose outputs have `widths` channels, and up with skip connections.
 
     The first stage already halves the image, as full-size layers would cost more than all the
-    rest. The last layer makes up for it: it gives four pixels for each one.
+    rest. The output is enlarged by interpolation: a learned enlargement draws stripes into M.
     """
 
     def __init__(self, stages: Sequence[nn.Module], widths: Sequence[int], outputs: int) -> None:
@@ -28,7 +28,7 @@ class UNet(nn.Module):
         levels = list(pairwise(widths))[::-1]
         self.narrow = nn.ModuleList(nn.Conv2d(deep, width, 1) for width, deep in levels)
         self.up = nn.ModuleList(block(width, width) for width, _ in levels)
-        self.out = nn.Sequential(nn.Conv2d(widths[0], 4 * outputs, 1), nn.PixelShuffle(2))
+        self.out = nn.Conv2d(widths[0], outputs, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[2:]
@@ -38,7 +38,7 @@ class UNet(nn.Module):
             skips.append(x)
         for narrow, up, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
             x = up(F.interpolate(narrow(x), size=skip.shape[2:]) + skip)
-        return self.out(x)[:, :, :height, :width]
+        return F.interpolate(self.out(x), (height, width), mode="bilinear")
 
 
 def small_unet(inputs: int, outputs: int) -> UNet:

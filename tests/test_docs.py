@@ -1,0 +1,37 @@
+"""The manual's examples, links and lists."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from fedlib.experiments.plan import setting_names
+from fedlib.experiments.presets import DATASETS
+from fedlib.methods import METHODS
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    p: p.read_text(encoding="utf-8") for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+EXAMPLES = {p.name: re.findall(r"```python\n(.*?)```", text, re.S) for p, text in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
+def test_the_python_examples_run(page):
+    for example in EXAMPLES[page]:
+        exec(example, {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (page.parent / file).resolve() if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[target], re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_setting_method_and_data_set_is_documented():
+    named = set(re.findall(r"`([\w+-]+)`", "".join(PAGES.values())))
+    assert {*setting_names(), *METHODS, *DATASETS} - named == set()
