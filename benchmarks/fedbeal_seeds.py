@@ -7,13 +7,13 @@ import pandas as pd
 import fedlib
 
 RESULT = Path(__file__).parents[1] / "results" / "fedbeal_seeds.csv"
-SEEDS = (1, 2, 3)
+SEEDS = (4, 5, 6, 7)  # no setting was chosen on these
 
 
 def main() -> None:
     rows = []
     for seed in SEEDS:
-        for method in ("fedavg", "mixup", "fedbeal"):
+        for method in ("fedavg", "scaffold", "mixup", "fedbeal"):
             run = fedlib.run("colored-mnist", method, "tutorial", seed)
             validation = run.history["val_accuracy"].iloc[-1]
             rows.append({"method": method, "seed": seed, "val_accuracy": validation} | run.metrics)

@@ -1,7 +1,8 @@
 """Where does FedCB gain over FedAvg at small scale? Writes results/fedcb_study.csv.
 
 Only validation accuracy is read. Each method gets four trials on two seeds. Then, with each
-method's best trial, one condition at a time is changed, on three other seeds.
+method's best trial, one condition at a time is changed, on three other seeds. The frozen
+random head takes FedCB's settings.
 """
 
 from pathlib import Path
@@ -51,6 +52,7 @@ def main() -> None:
         )
         for method, trials in TRIALS.items()
     }
+    best["frozen-random"] = best["fedcb"]
     for change in CONDITIONS:
         for seed in (12, 13, 14):
             for method, trial in best.items():

@@ -34,7 +34,7 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def train(method: str, preset: str, **settings: Any) -> tuple[fedlib.Run, float]:
-    """A fresh run, and its seconds with evaluation, checkpoints and saving, but not data loading."""
+    """A fresh run, and its seconds: with evaluation and all saving, but not data loading."""
     job = prepare(make_plan("colored-mnist", method, preset, settings))
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()

@@ -4,9 +4,11 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from data_prep.errors import InputError, unknown
+from data_prep.readers.tables import NoHeader, read_table
 from data_prep.readers.text import key, read_text, unquoted
 
 ASSETS = Path(__file__).parent / "assets"
@@ -25,59 +27,69 @@ class PromptBank:
 
 def prompt_bank(name: str | Path = "generic") -> PromptBank:
     """`"oct-c8"`, `"kvasir-v2"`, `"generic"`, or a text file with a prompt on each line."""
-    templates = []
-    for where, line in _lines("prompt bank", name, ASSETS / "prompts"):
-        template = re.sub(r"\{\s*\}", "{}", unquoted(line))
-        if "{}" not in template:
+    path, templates = _find("prompt bank", name, ASSETS / "prompts"), []
+    lines = _lines(path)
+    top = takewhile(lambda entry: "{" not in entry[1], lines)
+    header = next((n for n, line in top if key(unquoted(line)) in ("prompt", "prompts")), 0)
+    for number, line in (entry for entry in lines if entry[0] > header):
+        templates.append(re.sub(r"\{\s*\}", "{}", unquoted(line)))
+        if "{}" not in templates[-1]:
             raise InputError(
-                f"{where}: the prompt {line!r} has no {{}} for the class name. Add one, or start "
-                "the line with # to make it a comment."
+                f"{path}, line {number}: the prompt {line!r} has no {{}} for the class name. Add "
+                "one, or start the line with # to make it a comment."
             )
-        templates.append(template)
+    if not templates:
+        raise InputError(f"The prompt bank {path} is empty.")
     return PromptBank(templates)
 
 
 def concepts(classes: Sequence[str], name: str | Path | None = None) -> list[str]:
     """The words for each class, bound by the class's name and never by position.
 
-    `name` is `"oct-c8"`, `"kvasir-v2"`, or a text file of `class: concept` lines. Without it, the
-    concepts are the class names, with spaces for underscores.
+    `name` is `"oct-c8"`, `"kvasir-v2"`, a text file of `class: concept` lines, or a table with
+    those two columns. Without it, the concepts are the class names, with spaces for underscores.
     """
     if name is None:
         return [label.replace("_", " ") for label in classes]
-    table: dict[str, str] = {}
-    for where, line in _lines("concept list", name, ASSETS / "concepts"):
-        pairs = [pair for separator in "\t:=;,|" if (pair := _cut(line, separator))]
-        if not pairs:
-            raise InputError(f"{where}: expected 'class: concept', found {line!r}.")
-        # A concept may contain a separator, so take the cut that leaves a class on the left.
-        label, concept = next((p for p in pairs if key(p[0]) in map(key, classes)), pairs[0])
+    path, table = _find("concept list", name, ASSETS / "concepts"), dict[str, str]()
+    try:
+        rows = list(read_table(path, ("class", "concept")))
+    except NoHeader:
+        rows = [(number, _cut(line, classes)) for number, line in _lines(path)]
+    for number, row in rows:
+        label, concept = (unquoted(row.get(column, "")) for column in ("class", "concept"))
+        if not concept:
+            raise InputError(f"{path}, line {number}: expected 'class: concept', found {label!r}.")
         if table.setdefault(key(label), concept) != concept:
-            raise InputError(f"{where}: the class {label!r} already has another concept.")
+            raise InputError(f"{path}, line {number}: {label!r} already has another concept.")
     if missing := [label for label in classes if key(label) not in table]:
-        raise InputError(
-            f"{name} has no concept for {', '.join(missing)}. It names: {', '.join(table)}."
-        )
+        named = ", ".join(table) or "no class"
+        raise InputError(f"{name} has no concept for {', '.join(missing)}. It names {named}.")
     return [table[key(label)] for label in classes]
 
 
-def _cut(line: str, separator: str) -> tuple[str, str] | None:
-    label, *rest = next(csv.reader([line], delimiter=separator))
-    concept = unquoted(separator.join(rest).strip(separator))
-    return (unquoted(label), concept) if concept else None
+def _cut(line: str, classes: Sequence[str]) -> dict[str, str]:
+    """A concept may contain a separator, so prefer the cut that leaves a class on the left."""
+    cuts = []
+    for separator in "\t:=;,|":
+        label, *rest = next(csv.reader([line], delimiter=separator))
+        if concept := separator.join(rest).strip(separator):
+            cuts.append({"class": unquoted(label), "concept": concept})
+    known = [cut for cut in cuts if key(cut["class"]) in map(key, classes)]
+    return (known or cuts or [{"class": line}])[0]
 
 
-def _lines(kind: str, name: str | Path, shipped: Path) -> list[tuple[str, str]]:
-    """A shipped list's or a user's lines, with their places. Blanks and comments are left out."""
+def _find(kind: str, name: str | Path, shipped: Path) -> Path:
     files = {path.stem: path for path in shipped.glob("*.txt")}
     path = files.get(str(name), Path(name).expanduser())
     if not path.is_file():
         raise InputError(
             f"{unknown(kind, str(name), files)} Or give the path of a text file that exists."
         )
-    # A spreadsheet pads its lines with separators.
+    return path
+
+
+def _lines(path: Path) -> list[tuple[int, str]]:
+    """Numbered lines, without blanks, comments, and the separators that a spreadsheet pads with."""
     lines = [line.strip().rstrip(",;\t ") for line in read_text(path).split("\n")]
-    kept = [(f"{path}, line {n}", s) for n, s in enumerate(lines, 1) if s and not s.startswith("#")]
-    if not kept:
-        raise InputError(f"The {kind} {path} is empty.")
-    return kept
+    return [(n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#")]

@@ -62,9 +62,16 @@ def test_concepts_are_bound_by_name():
 
 @pytest.mark.parametrize("separator", [": ", "\t", ",", " ; ", "="])
 def test_a_users_concepts(tmp_path, separator):
-    lines = [f"class{separator}concept", f"NA{separator}no finding, left", f"CAFÉ {separator}bar"]
+    lines = [f"NA{separator}no finding, left", f"CAFÉ {separator}bar"]
     (tmp_path / "mine.txt").write_text(unicodedata.normalize("NFD", "\n".join(lines)), "utf-8")
     assert concepts(["café", "NA"], tmp_path / "mine.txt") == ["bar", "no finding, left"]
+
+
+def test_tables_with_a_title_and_a_header(tmp_path):
+    (tmp_path / "bank.csv").write_text('Table 1\n\nPrompts\n"{}, seen"\n')
+    assert prompt_bank(tmp_path / "bank.csv").templates == ["{}, seen"]
+    (tmp_path / "words.csv").write_text('Table 2\nConcept,notes,Class\n"big, red",x,a\nsmall,,b\n')
+    assert concepts(["b", "a"], tmp_path / "words.csv") == ["small", "big, red"]
 
 
 def test_editing_a_prompt_file_makes_a_new_run(tmp_path):

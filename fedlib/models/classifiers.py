@@ -1,6 +1,7 @@
 """Image classifiers: an encoder to features, and a head from features to class scores."""
 
 from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ class LeNetLayers(nn.Sequential):
     """
 
     def forward(self, images: Tensor) -> Tensor:
-        first, pool, relu, second, *rest = self
+        first, pool, relu, second, *rest = cast(list[Any], self)
         x = F.conv2d(images, F.pad(first.weight, (0,) * 7 + (2,)), F.pad(first.bias, (0, 2)))
         x = F.conv2d(relu(pool(x)), F.pad(second.weight, (0,) * 5 + (2,)), second.bias)
         for layer in rest:
