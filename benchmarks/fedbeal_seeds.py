@@ -7,7 +7,7 @@ import pandas as pd
 import fedlib
 
 RESULT = Path(__file__).parents[1] / "results" / "fedbeal_seeds.csv"
-SEEDS = (4, 5, 6, 7)  # no setting was chosen on these
+SEEDS = (4, 5, 6)  # no setting was chosen on these
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def main() -> None:
         rows.append(
             {"stage": stage, "condition": condition, "method": method, "seed": seed}
             | trial
-            | {"val_accuracy": score}
+            | {"val_accuracy": score, "best_val_accuracy": run.history["val_accuracy"].max()}
         )
         print(rows[-1], flush=True)
         pd.DataFrame(rows).to_csv(RESULT, index=False, float_format="%.4f")
