@@ -1,6 +1,7 @@
 """`fedlib.run`: its result, its store, and what it refuses."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -94,7 +95,8 @@ def test_an_edited_method_of_the_readers_is_trained_again():
     assert [smoke(define(s)).reused for s in (0.1, 0.1, 0.2)] == [False, True, False]
 
 
-def test_another_process_finds_the_runs():
+def test_another_process_and_another_copy_of_fedlib_find_the_runs():
+    shutil.copytree(Path(fedlib.__file__).parent, "fedlib")  # python -m takes this one
     first = fedlib.sweep(methods=METHODS, preset="smoke", rounds=1, progress=False)
     command = ["sweep", "--dataset=colored-mnist", "--methods", ",".join(METHODS), "--json"]
     command += ["--preset=smoke", "--set=rounds=1"]

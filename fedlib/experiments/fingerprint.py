@@ -9,6 +9,7 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 
 from data_prep.containers import digest
+from fedlib.experiments.provenance import CHECKOUT
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -52,6 +54,8 @@ class _Walk:
         elif isinstance(thing, tuple | list | dict):
             for item in thing.items() if isinstance(thing, dict) else thing:
                 yield from self.pieces(item, names)
+        elif isinstance(thing, Path):
+            yield str(thing).removeprefix(str(CHECKOUT))  # it does not matter where fedlib lies
         elif isinstance(thing, property):
             yield from self.pieces(thing.fget)
         elif isinstance(thing, ModuleType):
