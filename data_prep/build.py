@@ -17,22 +17,29 @@ from data_prep.sources import load_source
 def build(settings: DataSettings) -> FederatedData:
     """The same settings give the same images. The test set is the same for every seed."""
     recipe = lookup("recipe", settings.recipe, RECIPES)
-    source = load_source(settings.source, settings.image_size)
+    source = load_source(settings.source, settings.image_size, lazy=True)
     rng, test_rng = np.random.default_rng([1, settings.seed]), np.random.default_rng(0)
 
-    train = _sample(source.train, settings.train_images, settings.image_size, rng)
-    test = _sample(source.test, settings.test_images, settings.image_size, test_rng)
+    train = _sample(source.train, settings.train_images, rng)
+    test = _sample(source.test, settings.test_images, test_rng)
     validation = None
     if settings.validation and source.validation is not None:
-        validation = _sample(source.validation, settings.test_images, settings.image_size, rng)
+        validation = _sample(source.validation, settings.test_images, rng)
     elif settings.validation:
         held_out, kept = partition.hold_out(train, settings.validation, rng, "validation")
         validation, train = train[held_out], train[kept]
 
     shares, sites = _partition(train, source, settings, rng)
-    clients = [train[own] for own in shares]
-    data = FederatedData(source.classes, clients, validation, test, source.copy, sites)
-    data = replace(data, decoded_size=source.test.images.shape[-1])
+    decoded_size = _with_pixels(test[:1], source, None).images.shape[-1]
+    *clients, test = (
+        _with_pixels(split, source, settings.image_size)
+        for split in (*(train[own] for own in shares), test)
+    )
+    if validation is not None:
+        validation = _with_pixels(validation, source, settings.image_size)
+    data = FederatedData(
+        source.classes, clients, validation, test, source.copy, sites, decoded_size
+    )
     if recipe is not None:
         return add_bias(data, recipe, settings, rng, test_rng)
     if source.attribute_names:
@@ -41,11 +48,17 @@ def build(settings: DataSettings) -> FederatedData:
     return data
 
 
-def _sample(split: Split, count: int | None, size: int | None, rng: np.random.Generator) -> Split:
-    """At most `count` images of `split`, at `size` pixels a side."""
-    if count is not None and count < len(split):
-        split = split[partition.stratified(split.strata(), count, rng)[0]]
-    return split if size is None else replace(split, images=resized(split.images, size))
+def _sample(split: Split, count: int | None, rng: np.random.Generator) -> Split:
+    """At most `count` images of `split`."""
+    if count is None or count >= len(split):
+        return split
+    return split[partition.stratified(split.strata(), count, rng)[0]]
+
+
+def _with_pixels(split: Split, source: Source, size: int | None) -> Split:
+    """`split` with its images read, at `size` pixels a side."""
+    images = split.images if source.read is None else source.read(split.images)
+    return replace(split, images=images if size is None else resized(images, size))
 
 
 def _partition(

@@ -1,7 +1,7 @@
 """What the stages hand on: a source's images go in, a federation's come out."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -55,7 +55,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Source:
-    """A labelled image collection. `copy` says which copy of it this is."""
+    """A labelled image collection. `copy` says which copy of it this is.
+
+    In a lazy source the splits' `images` are only row numbers, which `read` turns into pixels.
+    """
 
     classes: list[str]
     train: Split
@@ -64,6 +67,7 @@ class Source:
     validation: Split | None = None
     site_names: list[str] = field(default_factory=list)
     attribute_names: list[str] = field(default_factory=list)
+    read: Callable[[Tensor], Tensor] | None = None
 
 
 @dataclass(frozen=True)

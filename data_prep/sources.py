@@ -22,7 +22,7 @@ def is_path(name: str) -> bool:
     return bool(name) and (any(sign in name for sign in "/\\.") or Path(name).exists())
 
 
-def load_source(name: str, size: int | None = None) -> Source:
+def load_source(name: str, size: int | None = None, lazy: bool = False) -> Source:
     """A shipped or imported data set, or the user's images at a path, decoded at `size`."""
     if name in SHIPPED:
         folder = SHIPPED_FOLDER / name
@@ -45,4 +45,4 @@ def load_source(name: str, size: int | None = None) -> Source:
     else:
         raise unknown("source", name, [*SHIPPED, *PUBLIC])
     own.warn_of_losses(stored)
-    return stored.source()
+    return stored.source(lazy)

@@ -4,12 +4,13 @@ import json
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from data_prep.containers import Source, Split
 from data_prep.errors import InputError
@@ -72,19 +73,28 @@ class Stored:
             splits[train[held]] = "test"
         return splits
 
-    def source(self) -> Source:
+    def read(self, rows: Tensor) -> Tensor:
+        """The images at `rows`. Unlike a memory map's, this read holds them in memory only once."""
+        images = np.empty((len(rows), *self.shape[1:]), np.uint8)
+        with (self.folder / "images.bin").open("rb") as file:
+            for image, row in zip(images, rows.tolist(), strict=True):
+                file.seek(row * image.nbytes)
+                file.readinto(image.data)
+        return torch.from_numpy(images)
+
+    def source(self, lazy: bool = False) -> Source:
         everything, sites, attributes = self.everything()
+        numbered = replace(everything, images=torch.arange(len(everything)))
         splits = self.splits(everything)
 
         def part(name: str) -> Split:
-            rows = np.flatnonzero(splits == name)
-            in_a_row = rows[-1] - rows[0] + 1 == len(rows)  # then a view will do
-            return everything[slice(rows[0], rows[-1] + 1) if in_a_row else rows]
+            split = numbered[np.flatnonzero(splits == name)]
+            return split if lazy else replace(split, images=self.read(split.images))
 
         validation = part("val") if "val" in splits else None
-        return Source(
-            self.classes, part("train"), part("test"), self.copy, validation, sites, attributes
-        )
+        source = Source(self.classes, part("train"), part("test"), self.copy, validation)
+        read = self.read if lazy else None
+        return replace(source, site_names=sites, attribute_names=attributes, read=read)
 
 
 def _numbered(column: list[str]) -> tuple[list[str], torch.Tensor | None]:
