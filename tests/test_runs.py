@@ -197,6 +197,8 @@ def test_auto_prefers_cuda_then_mps(monkeypatch, cuda, mps, expected):
 
 
 def test_the_run_command_prints_one_json_object(cli):
+    import ipykernel  # noqa: F401 (to have imported it is not to be in a notebook)
+
     result = cli("run", "--preset=smoke", "--method=mixup", "--set", "rounds=2", "--json")
     printed = json.loads(result.out)
     assert (result.code, printed["resumed_from_round"]) == (0, 0)
