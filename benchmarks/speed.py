@@ -1,6 +1,7 @@
 """Speed and memory on Colored MNIST with LeNet. Give parts' names to run only those.
 
 Each part prints a table, and writes it to `reproduced/` under the name that it has in `results/`.
+A card is used if there is one. To measure the CPU beside it, set `CUDA_VISIBLE_DEVICES=`.
 """
 
 import multiprocessing
@@ -33,6 +34,7 @@ warnings.filterwarnings("ignore", "At bias_ratio")
 
 Rows = Iterator[dict[str, str]]
 EVERYTHING = {"train_images": None, "validation": 0}
+DEVICE = find_device("auto")
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -61,21 +63,17 @@ def loop(rounds: int = 3, repeats: int = 3) -> Rows:
         "plain, fedlib's layers": classifier("lenet", data.shape, 10),
     }
     torch.set_num_threads(usable_cores())
-    for device in dict.fromkeys([torch.device("cpu"), find_device("auto")]):
-        turns = [
-            {"fedlib": train("fedavg", **EVERYTHING, rounds=count, device=str(device))[1]}
-            | {
-                n: timed(partial(plain_fedavg, m, clients, count, device))
-                for n, m in networks.items()
-            }
-            for count in (1, *[rounds] * repeats)
-        ][1:]
-        for name in turns[0]:
-            speed = rounds * sum(map(len, clients)) / median(turn[name] for turn in turns)
-            gains = [turn[name] / turn["fedlib"] for turn in turns]
-            gain = f"{median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"
-            row = {"Loop": name, "Hardware": hardware(device), "Images a second": f"{speed:,.0f}"}
-            yield row | {"fedlib's gain": "" if name == "fedlib" else gain}
+    turns = [
+        {"fedlib": train("fedavg", **EVERYTHING, rounds=count)[1]}
+        | {n: timed(partial(plain_fedavg, m, clients, count, DEVICE)) for n, m in networks.items()}
+        for count in (1, *[rounds] * repeats)
+    ][1:]
+    for name in turns[0]:
+        speed = rounds * sum(map(len, clients)) / median(turn[name] for turn in turns)
+        gains = [turn[name] / turn["fedlib"] for turn in turns]
+        gain = f"{median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"
+        row = {"Loop": name, "Hardware": hardware(DEVICE), "Images a second": f"{speed:,.0f}"}
+        yield row | {"fedlib's gain": "" if name == "fedlib" else gain}
 
 
 def methods() -> Rows:
@@ -124,5 +122,6 @@ if __name__ == "__main__":
     Path("reproduced").mkdir(exist_ok=True)
     for name in sys.argv[1:] or parts:
         table = pd.DataFrame(parts[name]())
-        table.to_csv(f"reproduced/speed_{name}.csv", index=False)
+        card = "" if DEVICE.type == "cpu" else f"_{DEVICE.type}"
+        table.to_csv(f"reproduced/speed_{name}{card}.csv", index=False)
         print(f"\n{name}: {parts[name].__doc__}\n\n{table.to_string(index=False)}", flush=True)

@@ -20,7 +20,7 @@ from fedlib.experiments.store import RECORD, Run, load_run
 
 FORMAT = 1
 RUNS, TRIALS = shipped("results") / "runs.csv", shipped("results") / "trials.csv"
-MACHINE = ("device", "workers")  # these say where a run trains, and not what it is
+MACHINE = ("device", "precision", "workers")  # how a run is computed, and not what it is
 SIZE = ("clients", "model", "rounds", "local_epochs", "select")  # what a caption tells
 
 

@@ -35,7 +35,8 @@ def find_device(name: str) -> torch.device:
 
 
 def place(module: M, device: torch.device) -> M:
-    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    queued, layout = device.type == "cuda", torch.channels_last
+    return module.to(device, non_blocking=queued, memory_format=layout)  # type: ignore[call-overload]
 
 
 def rest(data: list[tuple[Tensor, Tensor]], device: torch.device) -> list[tuple[Tensor, Tensor]]:
@@ -87,7 +88,13 @@ def worker_pool(
     torch.optim.SGD([torch.zeros(1)]).step()
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads,))
+
+    def start_worker() -> None:
+        torch.set_num_threads(threads)
+        # Otherwise each backward pass on a card is handed to another thread, and waited for.
+        torch.autograd.set_multithreading_enabled(False)
+
+    pool = ThreadPoolExecutor(workers, initializer=start_worker)
     try:
         with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
             yield pool

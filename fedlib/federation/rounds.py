@@ -74,7 +74,8 @@ class Federation:
         reply = copy(self.method).update(client)
         log = {name: torch.stack(values).mean().item() for name, values in client.log.items()}
         broken = [name for name, value in log.items() if not math.isfinite(value)]
-        if broken or not all(weight.isfinite().all() for weight in model.parameters()):
+        finite = torch.stack([weight.isfinite().all() for weight in model.parameters()])
+        if broken or not finite.all():
             what = f"the {broken[0]}" if broken else "after a step on the loss, a weight"
             raise DivergedError(
                 f"Training diverged in round {client.round} on client {index}: {what} is not "
@@ -126,6 +127,6 @@ class Federation:
         @torch.no_grad()
         def classify(part: Tensor) -> Tensor:
             inputs = as_input(send(part, self.device))
-            return torch.stack([model(inputs).argmax(dim=1) for model in models]).cpu()
+            return torch.stack([model(inputs).argmax(dim=1) for model in models])
 
-        return torch.cat(list(pool.map(classify, images.split(250))), dim=1)
+        return torch.cat(list(pool.map(classify, images.split(250))), dim=1).cpu()
