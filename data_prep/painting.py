@@ -83,9 +83,9 @@ def _paint(canvases: list[Canvas], recipe: Recipe, settings: DataSettings) -> li
     inputs += [
         t for c in (canvases[0], canvases[-1]) for p in c.tiles for t in (p.images, p.labels)
     ]
-    sha = hashlib.sha256(
-        f"{digest(inputs)}{[c.rng.bit_generator.state for c in canvases]}".encode()
-    )
+    draws = [canvas.rng.bit_generator.state for canvas in canvases]
+    own = [getattr(settings, name) for name in recipe.settings]
+    sha = hashlib.sha256(f"{digest(inputs)}{draws}{own}".encode())
     for file in sorted((Path(__file__).parent / "recipes").glob("*.py")):
         sha.update(file.read_bytes())
     path = cache_folder() / "recipes" / f"{settings.recipe}-{sha.hexdigest()[:16]}.safetensors"

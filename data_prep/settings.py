@@ -24,3 +24,4 @@ class DataSettings(Checked):
     bias_maps: Literal["random", "rotations"] = "random"
     colouring: Literal["digit", "background"] = "digit"
     tiles: list[str] = Field(["mnist"], min_length=1, max_length=3)
+    tile_size: int = Field(32, ge=8, le=512)

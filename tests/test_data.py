@@ -141,3 +141,9 @@ def test_a_recipe_is_painted_once(monkeypatch):
     assert fedlib.load_data("corrupted-fashion", "smoke").fingerprint == first.fingerprint
     with pytest.raises(ZeroDivisionError):
         fedlib.load_data("corrupted-fashion", "smoke", seed=1)
+
+
+def test_the_tiles_size_is_not_taken_from_the_cache():
+    for side in (32, 16):
+        data = fedlib.load_data("collage-fashion", "smoke", tile_size=side)
+        assert data.shape == (3, 2 * side, 2 * side)

@@ -42,7 +42,7 @@ RECIPES: dict[str, Recipe | None] = {
     "corruption": Recipe(list(CORRUPTIONS), lambda c, _: corrupt(c.images, c.attributes, c.rng)),
     "collage": Recipe(
         [f"tile {number}" for number in range(10)],
-        lambda c, _: collage(c.images, c.attributes, c.tiles, c.rng),
-        ("tiles",),
+        lambda c, settings: collage(c.images, c.attributes, c.tiles, c.rng, settings.tile_size),
+        ("tiles", "tile_size"),
     ),
 }

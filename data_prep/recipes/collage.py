@@ -7,21 +7,19 @@ from torch import Tensor
 from data_prep.containers import Split, resized
 from data_prep.errors import InputError
 
-TILE = 32
-
 
 def collage(
-    images: Tensor, attributes: Tensor, pools: list[Split], rng: np.random.Generator
+    images: Tensor, attributes: Tensor, pools: list[Split], rng: np.random.Generator, side: int = 32
 ) -> Tensor:
     """`images` top left, then a random image of each pool in reading order. The rest is black."""
-    result = torch.zeros(len(images), 3, 2 * TILE, 2 * TILE, dtype=torch.uint8)
-    result[:, :, :TILE, :TILE] = resized(images, TILE)
+    result = torch.zeros(len(images), 3, 2 * side, 2 * side, dtype=torch.uint8)
+    result[:, :, :side, :side] = resized(images, side)
     for place, pool in enumerate(pools, start=1):
-        top, left = TILE * (place // 2), TILE * (place % 2)
+        top, left = side * (place // 2), side * (place % 2)
         for attribute in attributes.unique():
             rows, fitting = attributes == attribute, torch.where(pool.labels == attribute)[0]
             if not len(fitting):
                 raise InputError(f"Source number {place} in tiles has no class number {attribute}.")
             tiles = pool.images[rng.choice(fitting.numpy(), int(rows.sum()))]
-            result[rows, :, top : top + TILE, left : left + TILE] = resized(tiles, TILE)
+            result[rows, :, top : top + side, left : left + side] = resized(tiles, side)
     return result

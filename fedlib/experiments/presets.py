@@ -57,6 +57,20 @@ MNIST_CPU: Values = {
     "bea_steps": 10,
 }
 
+# The most that trains in about four minutes on two cores.
+NATURAL_CPU: Values = {
+    "train_images": 20000,
+    "validation": 0,
+    "tile_size": 16,
+    "rounds": 20,
+    "batch_size": 32,
+    "lr": 0.02,
+    "lr_schedule": "cosine",
+    "weight_decay": 5e-4,
+    "warmup_rounds": 3,
+    "bea_steps": 10,
+}
+
 FEDCB_PAPER: Values = {
     "model": "resnet18",
     "rounds": 200,
@@ -95,7 +109,7 @@ def attribute_bias(source: str, recipe: str, paper: Values | None = None, **alwa
                 "rounds": 16,
                 "batch_size": 32,
             },
-            "cpu": {"rounds": 30},
+            "cpu": NATURAL_CPU,
             "paper": FEDBEAL_PAPER | {"model": "resnet18"} | (paper or {}),
         },
     )
@@ -108,7 +122,7 @@ def label_skew(source: str, small: Values, full: Values, paper: Values, **always
         {
             "smoke": SMOKE | {"alpha": 0.5} | small,
             "tutorial": {"train_images": 5000, "test_images": 2000, "rounds": 25} | small,
-            "cpu": {"rounds": 50} | full,
+            "cpu": {"train_images": 20000, "rounds": 50} | full,
             "paper": FEDCB_PAPER | paper,
         },
     )
