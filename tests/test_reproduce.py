@@ -61,6 +61,15 @@ def test_reproduce_keeps_a_row_a_run_and_goes_on_where_it_was(cli, monkeypatch):
 
 
 @pytest.mark.usefixtures("small")
+def test_a_row_on_another_copy_of_the_data_is_still_missing(cli):
+    assert cli("reproduce", "small", "--preset=smoke").code == 0
+    file = Path("reproduced/runs.csv")
+    file.write_text(file.read_text().replace("shipped mnist", "JPEG copy"))
+    assert cli("reproduce", "small", "--preset=smoke", "--missing").code == 0
+    assert len(fedlib.load_results(file)) == 4
+
+
+@pytest.mark.usefixtures("small")
 def test_data_that_is_not_there_is_named_first_and_the_rest_is_run(cli):
     result = cli("reproduce", "cifar10", "small", "--preset=smoke")
     assert result.code == 2 and "fedlib data cifar10" in result.err.splitlines()[0]

@@ -11,6 +11,7 @@ from fedlib.experiments.presets import Values
 from fedlib.experiments.provenance import provenance
 from fedlib.experiments.results import (
     METRICS,
+    RUNS,
     TRIALS,
     Result,
     add_results,
@@ -20,7 +21,7 @@ from fedlib.experiments.results import (
 )
 from fedlib.experiments.run import complete, prepare
 from fedlib.experiments.store import Run
-from fedlib.experiments.studies import STUDIES, study_names, study_plans
+from fedlib.experiments.studies import STUDIES, column_of, study_names, study_plans
 from fedlib.federation.rounds import DivergedError
 
 TUNING = "tuning"  # not a grid: the trials that ship, run again with their own settings
@@ -31,41 +32,35 @@ def reproduce(
 ) -> list[str]:
     """Train the studies' runs in `out`, and keep a row of each in the folder `results`.
 
-    With `missing`, a run is skipped if it has a row there, whatever code made it. The runs on data
-    that has not been imported are skipped too, and the reasons are returned.
+    With `missing`, a run is skipped if it has a row there on this copy of the data, whatever code
+    made it. The runs on data that has not been imported are skipped too, and the reasons returned.
     """
     names = names or study_names(preset) + [TUNING] * (preset == "cpu")
-    jobs = [job for name in names for job in _jobs(name, preset, results, settings)]
-    absent = _absent_sources([plan for plan, _ in jobs])
-    for reason in absent.values():
+    jobs = [job for name in names for job in _jobs(name, preset, settings)]
+    copies, absent = _find_sources([plan for plan, _ in jobs])
+    for reason in absent:
         print(f"Skipping the runs that need it: {reason}", file=sys.stderr)
     shipped = load_results() + load_results(TRIALS)
-    for number, (plan, file) in enumerate(jobs, 1):
-        if absent.keys() & _sources(plan):
+    files = {False: results / RUNS.name, True: results / TRIALS.name}
+    kept = [row for f in files.values() if missing and f.exists() for row in load_results(f)]
+    for number, (plan, trial) in enumerate(jobs, 1):
+        if not _sources(plan) <= copies.keys():
             continue
-        if missing and file.exists() and _row_for(plan, load_results(file)):
+        if any(row.data_copy.startswith(copies[plan.data.source]) for row in _rows_of(plan, kept)):
             continue
-        given = " ".join(
-            f"{name}={plan.settings[name]}"
-            for name in ("bias_ratio", "alpha")
-            if plan.settings.get(name)
-        )
-        print(f"[{number}/{len(jobs)}] {plan.dataset} {given}", file=sys.stderr)
-        result = measure(plan, out, trial=file.name == TRIALS.name)
-        add_results(file, [result])
-        before = _row_for(plan, shipped)
-        print(
-            f"  {_score(result)}" + (f"; shipped: {_score(before)}" if before else ""),
-            file=sys.stderr,
-        )
-    return list(absent.values())
+        print(f"[{number}/{len(jobs)}] {plan.dataset}, {column_of(plan.settings)}", file=sys.stderr)
+        result = measure(plan, out, trial)
+        add_results(files[trial], [result])
+        before = [f"shipped ({row.data_copy}): {_score(row)}" for row in _rows_of(plan, shipped)]
+        print(f"  {'; '.join([_score(result), *before])}", file=sys.stderr)
+    return absent
 
 
-def measure(plan: Plan, out: Path, trial: bool = False, progress: bool = True) -> Result:
+def measure(plan: Plan, out: Path, trial: bool = False) -> Result:
     """A run's row. That it diverged is a result too. A trial's row says nothing of the test set."""
     job = prepare(plan)
     try:
-        run = complete(job, out, progress)
+        run = complete(job, out, progress=True)
     except DivergedError as error:
         named = (plan.dataset, plan.method_name, plan.preset, plan.settings)
         why = f"diverged: {error}"
@@ -74,13 +69,14 @@ def measure(plan: Plan, out: Path, trial: bool = False, progress: bool = True) -
     return result_of(run).model_copy(update=dict.fromkeys(hidden))
 
 
-def _jobs(name: str, preset: str, results: Path, settings: Values) -> Iterator[tuple[Plan, Path]]:
+def _jobs(name: str, preset: str, settings: Values) -> Iterator[tuple[Plan, bool]]:
+    """A study's plans, and whether each is a trial."""
     if name == TUNING:
         for trial in load_results(TRIALS):
             plan = make_plan(trial.dataset, trial.method, trial.preset, trial.deciding | settings)
-            yield plan, results / TRIALS.name
+            yield plan, True
     elif name in STUDIES:
-        yield from ((plan, results / "runs.csv") for plan in study_plans(name, preset, settings))
+        yield from ((plan, False) for plan in study_plans(name, preset, settings))
     else:
         raise unknown("study", name, [*STUDIES, TUNING])
 
@@ -89,20 +85,21 @@ def _sources(plan: Plan) -> set[str]:
     return {plan.data.source, *plan.settings.get("tiles", [])}
 
 
-def _absent_sources(plans: list[Plan]) -> dict[str, str]:
-    """Looked for at the start, so that nobody finds out hours later."""
-    absent = {}
+def _find_sources(plans: list[Plan]) -> tuple[dict[str, str], list[str]]:
+    """Each source's copy, and why the others are absent: at the start, and not hours later."""
+    copies, absent = {}, []
     for source in sorted({source for plan in plans for source in _sources(plan)}):
         try:
-            load_source(source, lazy=True)
+            copies[source] = load_source(source, lazy=True).copy
         except InputError as error:
-            absent[source] = str(error)
-    return absent
+            absent.append(str(error))
+    return copies, absent
 
 
-def _row_for(plan: Plan, results: list[Result]) -> Result | None:
+def _rows_of(plan: Plan, results: list[Result]) -> list[Result]:
+    """The rows with this plan's settings, on any copy of the data."""
     wanted = (plan.dataset, plan.method_name, plan.preset, deciding(plan.settings))
-    return next((r for r in results if (r.dataset, r.method, r.preset, r.deciding) == wanted), None)
+    return [r for r in results if (r.dataset, r.method, r.preset, r.deciding) == wanted]
 
 
 def _score(result: Result) -> str:

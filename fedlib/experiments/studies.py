@@ -15,6 +15,14 @@ class Job(NamedTuple):
     settings: Values
 
 
+AXES = {"bias_ratio": "β", "alpha": "α"}  # the degrees of bias, which are a table's columns
+
+
+def column_of(settings: Values) -> str:
+    named = [f"{sign} = {settings[n]}" for n, sign in AXES.items() if settings.get(n) is not None]
+    return ", ".join(named) or "as given"
+
+
 def grid(
     datasets: Sequence[str], conditions: list[Values], methods: Sequence[str], seeds: Iterable[int]
 ) -> list[Job]:

@@ -17,7 +17,8 @@ from fedlib.report.style import colour
 def dots(table: Table, metric: str = "accuracy") -> Figure:
     """A dot a seed, and an open diamond for the published accuracy."""
     rows, theirs, printed = table.rows, table.as_published(), table.text(metric)
-    figure, axes = _panels(table, (3 + 3 * len(table.columns), 1.5 + 0.25 * len(rows)))
+    size = (3 + 3 * len(table.columns), 1.5 + 0.25 * len(rows))
+    figure, axes = _panels(table.title, table.columns, size)
     for ax, column in zip(axes, table.columns, strict=True):
         ax.scatter([], [], color="black", s=25, label="ours: a dot a seed")
         for y, row in enumerate(rows):
@@ -46,9 +47,10 @@ def dots(table: Table, metric: str = "accuracy") -> Figure:
 
 def curves(table: Table) -> Figure:
     """Accuracy by round: the mean over seeds, in a band from the lowest to the highest."""
-    figure, axes = _panels(table, (2.5 + 4 * len(table.columns), 4))
+    columns = sorted({column for (_, column), runs in table.cells.items() if runs})
+    figure, axes = _panels(table.title, columns, (2.5 + 4 * len(columns), 4))
     lines = {}
-    for ax, column in zip(axes, table.columns, strict=True):
+    for ax, column in zip(axes, columns, strict=True):
         for row in table.rows:
             runs = [run for run in table.cells.get((row, column), []) if not run.caveat]
             if runs:
@@ -65,12 +67,12 @@ def curves(table: Table) -> Figure:
     return figure
 
 
-def _panels(table: Table, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+def _panels(title: str, columns: list[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     figure = plt.figure(figsize=size, layout="constrained")
-    axes = figure.subplots(1, len(table.columns), sharex=True, sharey=True, squeeze=False)[0]
-    for ax, column in zip(axes, table.columns, strict=True):
+    axes = figure.subplots(1, len(columns), sharex=True, sharey=True, squeeze=False)[0]
+    for ax, column in zip(axes, columns, strict=True):
         ax.set_title(column)
-    figure.suptitle(plain([fill(table.title, 70)])[0])
+    figure.suptitle(plain([fill(title, 70)])[0])
     sns.despine(figure)
     return figure, list(axes)
 

@@ -18,13 +18,12 @@ from fedlib.assets import shipped
 from fedlib.experiments.plan import setting_groups
 from fedlib.experiments.presets import DATASETS, Values, preset_values
 from fedlib.experiments.results import Result, deciding
-from fedlib.experiments.studies import study_names, study_plans
+from fedlib.experiments.studies import AXES, column_of, study_names, study_plans
 from fedlib.methods import METHODS
 from fedlib.report import style
 from fedlib.report.tables import mean_and_spread
 
 NOT_RUN = "not run"
-AXES = {"bias_ratio": "β", "alpha": "α"}
 SHARED = {*DataSettings.model_fields, "model", "rounds", "local_epochs", "participation", "select"}
 
 Changes = tuple[tuple[str, str], ...]  # settings that differ from the preset's, with their values
@@ -50,11 +49,6 @@ def as_changes(values: Values) -> Changes:
 
 def spelt(changes: Changes) -> str:
     return ", ".join(f"{name}={value}" for name, value in changes)
-
-
-def column_of(settings: Values) -> str:
-    named = [f"{sign} = {settings[n]}" for n, sign in AXES.items() if settings.get(n) is not None]
-    return ", ".join(named) or "as given"
 
 
 def place(dataset: str, method: str, preset: str, settings: Values) -> tuple[Key, Row, str]:
