@@ -54,6 +54,8 @@ def trials() -> str:
 def times(table: Table) -> str:
     runs = pd.DataFrame(map(dict, table.results)).dropna(subset="seconds")
     runs["Method"] = runs["method"].map(style.label)
+    workers = runs["settings"].map(lambda s: f", workers={s['workers']}" if s["workers"] else "")
+    runs["hardware"] += workers
     minutes = (runs.pivot_table("seconds", "Method", "hardware", "max") / 60).round(1)
     return markdown(minutes.astype(object).fillna("").reset_index())
 

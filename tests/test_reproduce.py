@@ -1,13 +1,17 @@
 """The studies, the command that runs them, and the rows that ship."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 import fedlib
 from fedlib.experiments import reproduce
+from fedlib.experiments.plan import make_plan
+from fedlib.experiments.presets import DATASETS
 from fedlib.experiments.results import TRIALS, deciding
 from fedlib.experiments.studies import STUDIES, Job, study_names, study_plans
+from fedlib.methods import METHODS
 from fedlib.report.claims import CLAIMS, PUBLISHED
 from fedlib.report.comparison import column_of, place
 
@@ -85,3 +89,26 @@ def test_a_trial_is_run_again_with_its_own_settings(cli, monkeypatch):
     (again,) = fedlib.load_results("reproduced/trials.csv")
     assert again.deciding == trial.deciding | smaller
     assert again.accuracy is None and again.val_accuracy > 0
+
+
+@pytest.mark.parametrize(
+    ("base", "name"), [(fedlib.Method, "fedavg"), (METHODS["fedprox"], "fedprox")]
+)
+def test_a_subclass_starts_from_its_parents_tuned_values(base, name):
+    class Mine(base):
+        pass
+
+    mine, parent = (make_plan("fashion-mnist", m, "cpu", {}).settings for m in (Mine, name))
+    assert mine == parent and mine.items() >= DATASETS["fashion-mnist"].tuned[name].items()
+
+
+def test_each_tuned_method_has_the_settings_of_its_best_trial():
+    tried = defaultdict(list)
+    for trial in fedlib.load_results(TRIALS):
+        tried[trial.dataset, trial.method].append(trial)
+    del tried["colored-mnist", "fedbeal"]  # its augmenter's steps were also chosen for their time
+    assert tried
+    for (dataset, method), trials in tried.items():
+        best = max(trials, key=lambda trial: trial.val_accuracy or 0)
+        size = {name: best.settings[name] for name in ("seed", "rounds", "validation")}
+        assert deciding(make_plan(dataset, method, "cpu", size).settings) == best.deciding

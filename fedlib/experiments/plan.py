@@ -91,7 +91,7 @@ def make_plan(
         checked(owners[0], {"source": "", name: given[name]})
 
     alpha = checked(DataSettings, {"source": "", "alpha": given.get("alpha")}).alpha
-    values = preset_values(dataset, _name_of(chosen), preset, alpha) | given
+    values = preset_values(dataset, _nearest_built_in(chosen), preset, alpha) | given
     data, train = checked(DataSettings, values), checked(TrainSettings, values)
     lookup("recipe", data.recipe, RECIPES)
     lookup("model", train.model, ENCODERS)
@@ -113,6 +113,12 @@ def warn_of_unused(given: Iterable[str], plans: list[Plan]) -> None:
 
 def _name_of(method: type[Method]) -> str:
     return next((name for name, known in METHODS.items() if known is method), method.__name__)
+
+
+def _nearest_built_in(method: type[Method]) -> str:
+    """Whose tuned values a method gets. `Method` itself does what FedAvg does."""
+    names = {known: name for name, known in METHODS.items()}
+    return next((names[base] for base in method.__mro__ if base in names), "fedavg")
 
 
 def _idle(data: DataSettings) -> set[Any]:

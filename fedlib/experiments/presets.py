@@ -4,7 +4,7 @@ A setting comes from the first of these that has it: the caller, the method's tu
 `cpu` only), the data set's entry for the preset, the data set, and the setting's own default.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Values = dict[str, Any]
@@ -166,7 +166,15 @@ DATASETS = {
     ),
     "corrupted-fashion": attribute_bias(SUBSET, "corruption", image_size=32),
     "collage-fashion": attribute_bias(SUBSET, "collage"),
-    "fashion-mnist": label_skew("fashion-mnist", {"source": SUBSET, "tau": 7.5}, {"tau": 7.5}, {}),
+    "fashion-mnist": replace(
+        label_skew("fashion-mnist", {"source": SUBSET, "tau": 7.5}, {}, {}),
+        tuned={
+            "fedavg": {"lr": 0.003},
+            "fedprox": {"mu": 0.1},
+            "frozen-random": {"tau": 7.5},
+            "frozen-etf": {"tau": 7.5},
+        },
+    ),
     "cifar10": label_skew("cifar10", {}, {}, {}),
     "oct-c8": medical("oct-c8", "oct-c8", 17.5),
     "kvasir-v2": medical("kvasir-v2", "kvasir-v2", 12.5, clients=10, validation=0.125),
