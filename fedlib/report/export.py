@@ -27,7 +27,7 @@ def markdown(frame: pd.DataFrame, text_columns: int = 1) -> str:
 
 
 def latex(frame: pd.DataFrame, caption: str) -> str:
-    """A table for a document that uses the package booktabs."""
+    """A table for a document that uses booktabs and graphicx. It shrinks to fit the line."""
 
     def escaped(text: str) -> str:
         return "".join(TEX.get(sign, sign) for sign in text)
@@ -35,8 +35,10 @@ def latex(frame: pd.DataFrame, caption: str) -> str:
     head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (frame, *frame.to_numpy()))
     lines = [
         *(r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}"),
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * (frame.shape[1] - 1)}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"),
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+        *(r"\end{tabular}}", r"\end{table}"),
     ]
     return "\n".join(lines) + "\n"
 
