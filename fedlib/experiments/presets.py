@@ -57,7 +57,7 @@ MNIST_CPU: Values = {
     "bea_steps": 10,
 }
 
-# The most that trains in about four minutes on two cores.
+# Sized so that FedBEAL trains in about four minutes on two cores.
 NATURAL_CPU: Values = {
     "train_images": 20000,
     "validation": 0,
