@@ -41,7 +41,7 @@ class Plan:
 
     @property
     def method_name(self) -> str:
-        return _name_of(self.method)
+        return _names().get(self.method, self.method.__name__)
 
     @property
     def settings(self) -> Values:
@@ -111,13 +111,13 @@ def warn_of_unused(given: Iterable[str], plans: list[Plan]) -> None:
         warnings.warn(f"Ignored, as {names} has no use for it: {', '.join(unused)}.", stacklevel=3)
 
 
-def _name_of(method: type[Method]) -> str:
-    return next((name for name, known in METHODS.items() if known is method), method.__name__)
+def _names() -> dict[type[Method], str]:
+    return {method: name for name, method in METHODS.items()}
 
 
 def _nearest_built_in(method: type[Method]) -> str:
     """Whose tuned values a method gets. `Method` itself does what FedAvg does."""
-    names = {known: name for name, known in METHODS.items()}
+    names = _names()
     return next((names[base] for base in method.__mro__ if base in names), "fedavg")
 
 
