@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedlib.experiments import studies
 from fedlib.experiments.results import TRIALS, load_results
 from fedlib.report import style
 from fedlib.report.claims import scorecard
@@ -21,6 +22,7 @@ from fedlib.report.tables import mean_and_spread
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 BLOCK = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
+HEADLINE = [style.label(method) for method in studies.HEADLINE]
 
 
 def measured(table: Table) -> str:
@@ -51,6 +53,11 @@ def trials() -> str:
     return "\n\n".join(parts)
 
 
+def worst_groups(table: Table) -> str:
+    frame = table.text("worst_group_accuracy").loc[HEADLINE]
+    return markdown(frame.reset_index())
+
+
 def times(table: Table) -> str:
     runs = pd.DataFrame(map(dict, table.results)).dropna(subset="seconds")
     runs["Method"] = runs["method"].map(style.label)
@@ -69,13 +76,13 @@ def course_seeds() -> pd.DataFrame:
 
 
 def headline(table: Table) -> str:
-    methods, full = ["FedAvg", "mixup", "FedBEAL"], table.text()
+    full = table.text()
     lines = {
         "The course: 20,000 images, 20 epochs": course_seeds()["Mean ± s.d."] + " (3)",
         "The tables: 60,000 images, 100 epochs": full["β = 0.999"],
         "Published, on the authors' data": full["β = 0.999, published"],
     }
-    return markdown(pd.DataFrame(lines).loc[methods].T.rename_axis("Size").reset_index())
+    return markdown(pd.DataFrame(lines).loc[HEADLINE].T.rename_axis("Size").reset_index())
 
 
 def fedcb_study() -> str:
@@ -104,7 +111,7 @@ def blocks() -> dict[str, str]:
     tables = compare(load_results(), planned="cpu")
     found = {table.name: measured(table) for table in tables}
     found["claims"] = markdown(scorecard(tables), text_columns=6)
-    found["headline"] = headline(tables[0])
+    found["headline"], found["worst_groups"] = headline(tables[0]), worst_groups(tables[0])
     found["fedbeal_seeds"] = markdown(course_seeds().reset_index())
     found["trials"] = trials()
     found["minutes"], found["fedcb_study"] = times(tables[0]), fedcb_study()
