@@ -158,7 +158,10 @@ DATASETS = {
             "cpu": MNIST_CPU,
             "paper": FEDBEAL_PAPER,
         },
-        tuned={"fedavg": {"weight_decay": 2e-3}},
+        tuned={
+            "fedavg": {"weight_decay": 2e-3},
+            "scaffold": {"weight_decay": 2e-3, "lr": 0.002},
+        },
     ),
     "corrupted-cifar10": attribute_bias("cifar10", "corruption"),
     "collage-cifar10": attribute_bias(
