@@ -14,7 +14,7 @@ import fedlib
 from fedlib.federation.client import Client
 from fedlib.methods import METHODS, FedAvg, Moon, Scaffold
 from fedlib.methods.lff import generalised_cross_entropy
-from fedlib.methods.softcon import sampling_weights, soft_contrastive_loss
+from fedlib.methods.softcon import jitter_colours, sampling_weights, soft_contrastive_loss
 from fedlib.report.tables import accuracy_table
 
 
@@ -241,6 +241,38 @@ def test_softcon_draws_by_bias_distance_up_to_the_cap(aligned, ratio):
     chances = sampling_weights(bias, torch.tensor([0] * (aligned + 1) + [2, 2]), 3)
     assert chances[-2:].tolist() == pytest.approx([1, 1])
     assert (chances[0] / chances[1]).item() == pytest.approx(ratio, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("amounts", "pixels"),
+    [
+        ([0, 0, 0, 0], [[0.6, 0.3, 0], [0.1, 0.1, 0.1]]),
+        ([1, 0, 0, 0], [[0.84, 0.42, 0], [0.14, 0.14, 0.14]]),
+        ([0, -1, 0, 0], [[0.44, 0.26, 0.08], [0.14, 0.14, 0.14]]),  # towards the image's mean, 0.2
+        ([0, 0, -1, 0], [[0.48, 0.3, 0.12], [0.1, 0.1, 0.1]]),  # towards the pixel's
+        ([0, 0, 1, 0], [[0.72, 0.3, 0], [0.1, 0.1, 0.1]]),  # blue would be below zero
+        ([0, 0, 0, 10 / 3], [[0, 0.6, 0.3], [0.1, 0.1, 0.1]]),  # a third of a turn: red to green
+    ],
+)
+def test_softcons_colour_jitter_on_cases_worked_by_hand(amounts, pixels):
+    image = torch.tensor([[0.6, 0.3, 0], [0.1, 0.1, 0.1]]).T[..., None]
+    changed, other = jitter_colours(image.repeat(2, 1, 1, 1), torch.tensor([amounts, [0.0] * 4]))
+    torch.testing.assert_close(changed, torch.tensor(pixels).T[..., None])
+    torch.testing.assert_close(other, image)
+
+
+@pytest.mark.parametrize(("strength", "share"), [(0, 0), (1, 0.8)])
+def test_softcon_jitters_four_views_in_five_and_not_the_batch(strength, share):
+    fed = federation("softcon", (400,), {"colour_jitter": strength})
+    fed.data[0][0].fill_(102)
+    client, batch = client_of(fed)
+    fed.method.begin(client)
+    seen = []
+    client.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    fed.method.loss(client, batch)
+    views, plain = ((images.mean(dim=(1, 2, 3)) - 0.4).abs() > 1e-4 for images in seen)
+    assert views.float().mean().item() == pytest.approx(share, abs=0.05)
+    assert not plain.any()
 
 
 @pytest.mark.parametrize("dataset", ["colored-mnist", "corrupted-fashion", "collage-fashion"])

@@ -16,7 +16,13 @@ from fedlib.methods import METHODS
 pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 
 META, aten = torch.device("meta"), torch.ops.aten
-OPTIONS = {"warmup_rounds": 0, "augmented_share": 1, "swap_after": 0, "pairs": "different"}
+OPTIONS = {
+    "warmup_rounds": 0,
+    "augmented_share": 1,
+    "swap_after": 0,
+    "pairs": "different",
+    "colour_jitter": 1,
+}
 
 
 def options_of(method):

@@ -16,6 +16,7 @@ from fedlib.federation.method import Method
 from fedlib.models.classifiers import Classifier
 
 SAMPLING_CAP = 10
+JITTERED_SHARE = 0.8
 
 
 def soft_contrastive_loss(
@@ -57,12 +58,28 @@ def random_view(images: Tensor, client: Client) -> Tensor:
         return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
+def jitter_colours(images: Tensor, amounts: Tensor) -> Tensor:
+    """Change each image by its row of `amounts`: brightness, contrast, saturation and hue.
+
+    An amount of 1 raises one of the first three by 40%, or turns the hue by a tenth of a circle.
+    """
+    brightness, contrast, saturation, hue = amounts.T[..., None, None, None]
+    images = images * (1 + 0.4 * brightness)
+    images = images + 0.4 * contrast * (images - images.mean(dim=(1, 2, 3), keepdim=True))
+    grey = images.mean(dim=1, keepdim=True)
+    colour = (images - grey) * (1 + 0.4 * saturation)
+    # The hue turns about the grey axis. `across` is the colour, turned by a quarter of a circle.
+    across, angle = (colour.roll(1, 1) - colour.roll(-1, 1)) / 3**0.5, 0.2 * torch.pi * hue
+    return (grey + colour * angle.cos() + across * angle.sin()).clamp(0, 1)
+
+
 class SoftCon(Method):
     class Options(Method.Options):
         ce_weight: float = Field(1.0, ge=0)  # α
         temperature: float = Field(0.07, gt=0)
         bias_net: Literal["pointwise", "classifier"] = "pointwise"
         bias_epochs: int = Field(2, ge=1)
+        colour_jitter: float = Field(0.0, ge=0, le=2.5)  # 1 is the authors' strength
 
     options: Options
 
@@ -99,6 +116,10 @@ class SoftCon(Method):
         rows = torch.multinomial(self.chances, len(batch.labels), True, generator=client.generator)
         drawn = client.take(rows)
         views = random_view(drawn.images.repeat(2, 1, 1, 1), client)
+        if self.options.colour_jitter:
+            chosen = client.rand(len(views), 1) < JITTERED_SHARE
+            amounts = self.options.colour_jitter * (2 * client.rand(len(views), 4) - 1)
+            views = jitter_colours(views, chosen * amounts)
         contrastive = soft_contrastive_loss(
             client.model.encoder(views),
             drawn.labels.repeat(2),
