@@ -160,7 +160,11 @@ DATASETS = {
         },
         tuned={
             "fedavg": {"weight_decay": 2e-3},
+            "solo": {"weight_decay": 2e-3, "lr": 0.005},
+            "softcon": {"weight_decay": 2e-3},
+            "fedprox": {"weight_decay": 2e-3},
             "scaffold": {"weight_decay": 2e-3, "lr": 0.002},
+            "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.5},
         },
     ),
     "corrupted-cifar10": attribute_bias("cifar10", "corruption"),
