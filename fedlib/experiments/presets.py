@@ -161,9 +161,12 @@ DATASETS = {
         tuned={
             "fedavg": {"weight_decay": 2e-3},
             "solo": {"weight_decay": 2e-3, "lr": 0.005},
-            "softcon": {"weight_decay": 2e-3},
+            "lff": {"weight_decay": 2e-3, "lr": 0.002},
+            "softcon": {"weight_decay": 2e-3, "colour_jitter": 1.0},
+            "disent": {"weight_decay": 2e-3, "lr": 0.005},
             "fedprox": {"weight_decay": 2e-3},
             "scaffold": {"weight_decay": 2e-3, "lr": 0.002},
+            "moon": {"weight_decay": 2e-3, "lr": 0.005, "mu": 0.1},
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.5},
         },
     ),
