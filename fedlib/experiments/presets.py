@@ -156,7 +156,7 @@ DATASETS = {
             "smoke": SMOKE,
             "tutorial": {"train_images": 22000, "validation": 1 / 11, "rounds": 20},
             "cpu": MNIST_CPU,
-            "paper": FEDBEAL_PAPER,
+            "paper": FEDBEAL_PAPER | {"colour_jitter": 1.0},
         },
         tuned={
             "fedavg": {"weight_decay": 2e-3},
