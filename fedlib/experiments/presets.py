@@ -148,6 +148,7 @@ def own_images(path: str) -> Dataset:
 
 
 SUBSET = "fashion-mnist-subset"
+PAPER_TILES = ["mnist", "fashion-mnist", "svhn"]
 
 DATASETS = {
     "colored-mnist": Dataset(
@@ -170,9 +171,24 @@ DATASETS = {
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.5},
         },
     ),
-    "corrupted-cifar10": attribute_bias("cifar10", "corruption"),
-    "collage-cifar10": attribute_bias(
-        "cifar10", "collage", {"tiles": ["mnist", "fashion-mnist", "svhn"]}, tiles=["mnist", SUBSET]
+    "corrupted-cifar10": replace(
+        attribute_bias("cifar10", "corruption"),
+        tuned={
+            "softcon": {"colour_jitter": 1.0},
+            "disent": {"lr": 0.01},
+            "fedprox": {"mu": 0.001},
+            "moon": {"mu": 0.1},
+            "mixup": {"augmented_share": 1.0, "pairs": "different"},
+            "cutmix": {"lr": 0.01},
+        },
+    ),
+    "collage-cifar10": replace(
+        attribute_bias("cifar10", "collage", {"tiles": PAPER_TILES}, tiles=["mnist", SUBSET]),
+        tuned={
+            "solo": {"lr": 0.005},
+            "fedprox": {"mu": 0.001},
+            "moon": {"mu": 0.1},
+        },
     ),
     "corrupted-fashion": attribute_bias(SUBSET, "corruption", image_size=32),
     "collage-fashion": attribute_bias(SUBSET, "collage"),
