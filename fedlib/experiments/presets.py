@@ -186,8 +186,9 @@ DATASETS = {
         attribute_bias("cifar10", "collage", {"tiles": PAPER_TILES}, tiles=["mnist", SUBSET]),
         tuned={
             "solo": {"lr": 0.005},
+            "softcon": {"colour_jitter": 1.0, "lr": 0.01},
             "fedprox": {"mu": 0.001},
-            "moon": {"mu": 0.1},
+            "moon": {"lr": 0.01, "mu": 0.1},
         },
     ),
     "corrupted-fashion": attribute_bias(SUBSET, "corruption", image_size=32),
