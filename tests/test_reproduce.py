@@ -102,13 +102,13 @@ def test_a_subclass_starts_from_its_parents_tuned_values(base, name):
     assert mine == parent and mine.items() >= DATASETS["fashion-mnist"].tuned[name].items()
 
 
-def test_each_tuned_method_has_the_settings_of_its_best_trial():
+def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
     tried = defaultdict(list)
     for trial in fedlib.load_results(TRIALS):
         tried[trial.dataset, trial.method].append(trial)
     del tried["colored-mnist", "fedbeal"]  # its augmenter's steps were also chosen for their time
     assert tried
     for (dataset, method), trials in tried.items():
-        best = max(trials, key=lambda trial: trial.val_accuracy or 0)
+        best = max(trials, key=lambda t: (t.settings["rounds"], t.val_accuracy or 0))
         size = {name: best.settings[name] for name in ("seed", "rounds", "validation")}
         assert deciding(make_plan(dataset, method, "cpu", size).settings) == best.deciding

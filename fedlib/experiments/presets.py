@@ -67,7 +67,7 @@ NATURAL_CPU: Values = {
     "lr": 0.02,
     "lr_schedule": "cosine",
     "weight_decay": 5e-4,
-    "warmup_rounds": 3,
+    "warmup_rounds": 10,  # the global model must have learned something before it can teach
     "bea_steps": 10,
 }
 
@@ -178,7 +178,7 @@ DATASETS = {
             "disent": {"lr": 0.01},
             "fedprox": {"mu": 0.001},
             "moon": {"mu": 0.1},
-            "mixup": {"augmented_share": 1.0, "pairs": "different"},
+            "mixup": {"augmented_share": 1.0, "pairs": "different", "warmup_rounds": 3},
             "cutmix": {"lr": 0.01},
         },
     ),
