@@ -202,7 +202,15 @@ DATASETS = {
             "frozen-etf": {"tau": 7.5},
         },
     ),
-    "cifar10": label_skew("cifar10", {}, {}, {}),
+    "cifar10": replace(
+        label_skew("cifar10", {}, {}, {}),
+        tuned={
+            "fedavg": {"lr": 0.003},
+            "fedprox": {"mu": 0.1},
+            "frozen-etf": {"tau": 7.5, "lr": 0.03},
+            "fedcb": {"tau": 7.5},
+        },
+    ),
     "oct-c8": medical("oct-c8", "oct-c8", 17.5),
     "kvasir-v2": medical("kvasir-v2", "kvasir-v2", 12.5, clients=10, validation=0.125),
     "octmnist": medical("octmnist", "oct-c8", 17.5, resize=False),
