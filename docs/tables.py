@@ -63,8 +63,12 @@ def times(table: Table) -> str:
     runs["Method"] = runs["method"].map(style.label)
     workers = runs["settings"].map(lambda s: f", workers={s['workers']}" if s["workers"] else "")
     runs["hardware"] += workers
-    minutes = (runs.pivot_table("seconds", "Method", "hardware", "max") / 60).round(1)
-    return markdown(minutes.astype(object).fillna("").reset_index())
+
+    def span(seconds: pd.Series) -> str:
+        return " to ".join(f"{end / 60:.1f}" for end in sorted({seconds.min(), seconds.max()}))
+
+    minutes = runs.pivot_table("seconds", "Method", "hardware", span)
+    return markdown(minutes.fillna("").reset_index())
 
 
 def course_seeds() -> pd.DataFrame:
