@@ -65,7 +65,8 @@ def times(table: Table) -> str:
     runs["hardware"] += workers
 
     def span(seconds: pd.Series) -> str:
-        return " to ".join(f"{end / 60:.1f}" for end in sorted({seconds.min(), seconds.max()}))
+        ends = (f"{end / 60:.1f}" for end in (seconds.min(), seconds.max()))
+        return " to ".join(dict.fromkeys(ends))
 
     minutes = runs.pivot_table("seconds", "Method", "hardware", span)
     return markdown(minutes.fillna("").reset_index())

@@ -60,6 +60,14 @@ def ablations() -> list[Job]:
     )
 
 
+def both_biases() -> list[Job]:
+    """FedAvg runs twice: at the learning rate it was tuned to, and at that of the others."""
+    methods = ("fedavg", "fedbeal", "fedcb", "fedbeal+fedcb")
+    return grid(["fashion-mnist"], [BOTH], methods, SEEDS) + grid(
+        ["fashion-mnist"], [BOTH | {"lr": 0.01}], ["fedavg"], SEEDS
+    )
+
+
 STUDIES = {
     "colored-mnist": poster("colored-mnist", without="fedbn"),  # LeNet has no BatchNorm
     "calibration": grid(["colored-mnist"], BETAS, ["fedavg"], SEEDS[:1]),
@@ -68,7 +76,7 @@ STUDIES = {
     "fashion-mnist": grid(["fashion-mnist"], ALPHAS, SKEW_METHODS, SEEDS),
     "cifar10": grid(["cifar10"], ALPHAS, SKEW_METHODS, SEEDS),
     "ablations": ablations(),
-    "both": grid(["fashion-mnist"], [BOTH], ("fedavg", "fedbeal", "fedcb", "fedbeal+fedcb"), SEEDS),
+    "both": both_biases(),
     "oct-c8": grid(["oct-c8"], ALPHAS, SKEW_METHODS, SEEDS),
     "kvasir-v2": grid(["kvasir-v2"], ALPHAS, SKEW_METHODS, SEEDS),
 }
