@@ -14,7 +14,7 @@ from scipy import stats
 import fedlib
 from fedlib.experiments.plan import make_plan
 from fedlib.experiments.results import Result, add_results, result_of
-from fedlib.report import claims
+from fedlib.report import charts, claims
 from fedlib.report.comparison import compare
 from fedlib.report.export import latex, markdown
 
@@ -197,3 +197,9 @@ def test_mistakes_get_a_message(cli):
     }.items():
         result = cli("report", *arguments)
         assert result.code == 2 and words in result.err
+
+
+def test_a_chart_marks_no_accuracy_under_zero_or_over_a_hundred():
+    (table,) = compare(made_up("fedavg", 2, 99))
+    ticks = charts.dots(table).axes[0].get_xticks()
+    assert (min(ticks), max(ticks)) == (0, 100)

@@ -38,7 +38,9 @@ def dots(table: Table, metric: str = "accuracy") -> Figure:
         ax.set_yticks(range(len(rows)), _names(rows))
         ax.grid(axis="y", alpha=0.3)
         ax.margins(x=0.3)  # room for the words
-    axes[0].set_xlim(right=min(axes[0].get_xlim()[1], 103))
+    left, right = axes[0].get_xlim()
+    axes[0].set_xticks([tick for tick in axes[0].get_xticks() if 0 <= tick <= 100])
+    axes[0].set_xlim(left, min(right, 103))
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
     )
