@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: run tutorial lab test lint install reproduce bench outputs tables
+.PHONY: run tutorial lab test test-hub lint install reproduce bench outputs tables
 
 run: $(READY)  ## Execute the FedBEAL notebook and render it to pages/
 	@$(BIN)/fedlib tutorial 2 --preset $(or $(PRESET),tutorial)
@@ -16,10 +16,14 @@ lab: $(READY)  ## Open the course in JupyterLab, with this environment's kernel
 test: $(READY)  ## The tests, which include every notebook at the smoke preset
 	$(BIN)/python -m pytest $(ARGS)
 
+test-hub: $(READY)  ## The tests that download text encoders (1 GB)
+	$(BIN)/python -m pytest -m hub $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 reproduce: $(READY)  ## Every row of the tables again, into reproduced/. Run it again to go on.
 	$(BIN)/fedlib reproduce --preset $(or $(PRESET),cpu) $(ARGS)

@@ -23,12 +23,12 @@ from plain_loop import plain_fedavg, plain_lenet
 from torch.utils.data import TensorDataset
 
 import fedlib
-from fedlib.experiments.plan import make_plan
-from fedlib.experiments.provenance import hardware
-from fedlib.experiments.run import complete, prepare
 from fedlib.federation.devices import find_device, usable_cores
 from fedlib.methods import METHODS
 from fedlib.models.classifiers import classifier
+from fedlib.runs.plan import make_plan
+from fedlib.runs.provenance import hardware
+from fedlib.runs.run import complete, prepare
 
 warnings.filterwarnings("ignore", "At bias_ratio")
 

@@ -6,18 +6,18 @@ import numpy as np
 import torch
 
 from data_prep import bias, partition
-from data_prep.containers import FederatedData, Source, Split, resized
-from data_prep.errors import lookup
+from data_prep.containers import FederatedData, Source, Split
 from data_prep.painting import add_bias
 from data_prep.recipes import RECIPES
 from data_prep.settings import DataSettings
-from data_prep.sources import load_source
+from data_prep.sources import open_source
+from fedlib_support.errors import lookup
 
 
 def build(settings: DataSettings) -> FederatedData:
     """The same settings give the same images. The test set is the same for every seed."""
     recipe = lookup("recipe", settings.recipe, RECIPES)
-    source = load_source(settings.source, settings.image_size, lazy=True)
+    source = open_source(settings.source, settings.image_size)
     rng, test_rng = np.random.default_rng([1, settings.seed]), np.random.default_rng(0)
 
     train = _sample(source.train, settings.train_images, rng)
@@ -30,16 +30,17 @@ def build(settings: DataSettings) -> FederatedData:
         validation, train = train[held_out], train[kept]
 
     shares, sites = _partition(train, source, settings, rng)
-    decoded_size = _with_pixels(test[:1], source, None).images.shape[-1]
+    decoded_size = source.with_pixels(test[:1]).images.shape[-1]
     *clients, test = (
-        _with_pixels(split, source, settings.image_size)
+        source.with_pixels(split, settings.image_size)
         for split in (*(train[own] for own in shares), test)
     )
     if validation is not None:
-        validation = _with_pixels(validation, source, settings.image_size)
+        validation = source.with_pixels(validation, settings.image_size)
     data = FederatedData(
         source.classes, clients, validation, test, source.copy, sites, decoded_size
     )
+    data = replace(data, source_fingerprint=source.fingerprint)
     if recipe is not None:
         return add_bias(data, recipe, settings, rng, test_rng)
     if source.attribute_names:
@@ -53,12 +54,6 @@ def _sample(split: Split, count: int | None, rng: np.random.Generator) -> Split:
     if count is None or count >= len(split):
         return split
     return split[partition.stratified(split.strata(), count, rng)[0]]
-
-
-def _with_pixels(split: Split, source: Source, size: int | None) -> Split:
-    """`split` with its images read, at `size` pixels a side."""
-    images = split.images if source.read is None else source.read(split.images)
-    return replace(split, images=images if size is None else resized(images, size))
 
 
 def _partition(

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -57,7 +57,7 @@ class Split:
 class Source:
     """A labelled image collection. `copy` says which copy of it this is.
 
-    In a lazy source the splits' `images` are only row numbers, which `read` turns into pixels.
+    Where there is a `read`, the splits' `images` are row numbers, which it turns into pixels.
     """
 
     classes: list[str]
@@ -68,6 +68,12 @@ class Source:
     site_names: list[str] = field(default_factory=list)
     attribute_names: list[str] = field(default_factory=list)
     read: Callable[[Tensor], Tensor] | None = None
+    fingerprint: str = ""  # of all its images and labels, unless `copy` already fixes them
+
+    def with_pixels(self, split: Split, size: int | None = None) -> Split:
+        """A part of this source with its images read, at `size` pixels a side."""
+        images = split.images if self.read is None else self.read(split.images)
+        return replace(split, images=images if size is None else resized(images, size))
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,7 @@ class FederatedData:
     decoded_size: int | None = None  # the source's pixels a side, before any resizing
     attribute_names: list[str] = field(default_factory=list)
     bias_maps: Tensor | None = None
+    source_fingerprint: str = ""  # unlike `fingerprint`, the same for every seed
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -116,6 +123,7 @@ class FederatedData:
         return {
             "copy": self.copy,
             "fingerprint": self.fingerprint,
+            "source_fingerprint": self.source_fingerprint,
             "classes": self.classes,
             "sites": self.site_names,
             "shape": list(self.shape),

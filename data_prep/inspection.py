@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats.contingency import association
 
-from data_prep.errors import InputError
 from data_prep.own import prepare
 from data_prep.stored import Stored
+from fedlib_support.errors import InputError
 
 SIZE = 32  # duplicates are images with the same pixels at this size
 

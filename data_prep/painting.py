@@ -14,12 +14,12 @@ from torch import Tensor
 
 from data_prep import bias
 from data_prep.containers import FederatedData, digest
-from data_prep.errors import InputError
-from data_prep.files import cache_folder, scratch_beside
-from data_prep.progress import progress_bar
 from data_prep.recipes import Canvas, Recipe
 from data_prep.settings import DataSettings
 from data_prep.sources import load_source
+from fedlib_support.errors import InputError
+from fedlib_support.files import cache_folder, scratch_beside
+from fedlib_support.progress import progress_bar
 
 
 def add_bias(
@@ -62,7 +62,8 @@ def add_bias(
         validation=None if data.validation is None else splits[clients],
         test=splits[-1],
         copy=data.copy
-        + "".join(f"; {name} tiles ({source.copy})" for name, source in tiles.items()),
+        + "".join(f"; {Path(name).name} tiles ({source.copy})" for name, source in tiles.items()),
+        source_fingerprint=data.source_fingerprint + "".join(s.fingerprint for s in tiles.values()),
         attribute_names=recipe.attributes[:classes],
         bias_maps=torch.tensor(maps),
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from data_prep.containers import Split
-from data_prep.errors import InputError
+from fedlib_support.errors import InputError
 
 DIRICHLET_TRIES = 1000
 

@@ -1,14 +1,15 @@
 """Image collections by name or by path."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from data_prep import own
 from data_prep.catalogue import PUBLIC, SHIPPED
 from data_prep.containers import Source
-from data_prep.errors import InputError, unknown
-from data_prep.files import cache_folder
 from data_prep.readers.idx import read_split
 from data_prep.stored import open_stored
+from fedlib_support.errors import InputError, unknown
+from fedlib_support.files import cache_folder
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
 
@@ -22,7 +23,15 @@ def is_path(name: str) -> bool:
     return bool(name) and (any(sign in name for sign in "/\\.") or Path(name).exists())
 
 
-def load_source(name: str, size: int | None = None, lazy: bool = False) -> Source:
+def load_source(name: str, size: int | None = None) -> Source:
+    """`open_source`, with all the images in memory."""
+    source = open_source(name, size)
+    train, test = map(source.with_pixels, (source.train, source.test))
+    validation = source.validation and source.with_pixels(source.validation)
+    return replace(source, train=train, test=test, validation=validation, read=None)
+
+
+def open_source(name: str, size: int | None = None) -> Source:
     """A shipped or imported data set, or the user's images at a path, decoded at `size`."""
     if name in SHIPPED:
         folder = SHIPPED_FOLDER / name
@@ -45,4 +54,4 @@ def load_source(name: str, size: int | None = None, lazy: bool = False) -> Sourc
     else:
         raise unknown("source", name, [*SHIPPED, *PUBLIC])
     own.warn_of_losses(stored)
-    return stored.source(lazy)
+    return stored.source()

@@ -1,10 +1,11 @@
 """A source on disk, decoded and resized once. The format is described in docs/reference.md."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,13 @@ from PIL import Image
 from torch import Tensor
 
 from data_prep.containers import Source, Split
-from data_prep.errors import InputError
-from data_prep.files import scratch_beside
 from data_prep.partition import hold_out
-from data_prep.progress import progress_bar
 from data_prep.readers.images import UnreadableImage, eight_bits, read_image, square
 from data_prep.readers.listing import Entry, Listing
-from data_prep.readers.text import key, number_names, tidy
+from fedlib_support.errors import InputError
+from fedlib_support.files import scratch_beside
+from fedlib_support.progress import progress_bar
+from fedlib_support.text import key, number_names, tidy
 
 FORMAT = 1
 TEST_SHARE = 0.2  # held out from a source that has no test split
@@ -84,18 +85,21 @@ class Stored:
                 file.readinto(image.data)
         return torch.from_numpy(images)
 
-    def source(self, lazy: bool = False) -> Source:
+    def source(self) -> Source:
         numbered, sites, attributes = self.numbered()
         splits = self.splits(numbered)
+        train, val, test = (numbered[np.flatnonzero(splits == n)] for n in ("train", "val", "test"))
+        return Source(
+            self.classes, train, test, self.copy, val if len(val) else None, sites, attributes,
+            self.read, "" if self.copy == "official" else self.fingerprint(),
+        )  # fmt: skip
 
-        def part(name: str) -> Split:
-            split = numbered[np.flatnonzero(splits == name)]
-            return split if lazy else replace(split, images=self.read(split.images))
-
-        validation = part("val") if "val" in splits else None
-        source = Source(self.classes, part("train"), part("test"), self.copy, validation)
-        read = self.read if lazy else None
-        return replace(source, site_names=sites, attribute_names=attributes, read=read)
+    def fingerprint(self) -> str:
+        """Of the pixels and all that is known of each image but its file's name."""
+        with (self.folder / "images.bin").open("rb") as file:
+            sha = hashlib.file_digest(file, "sha256")
+        sha.update(json.dumps([self.columns[name] for name in COLUMNS[1:]]).encode())
+        return sha.hexdigest()[:12]
 
 
 def _named(column: list[str]) -> tuple[list[str], torch.Tensor | None]:

@@ -11,45 +11,30 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedlib.experiments import studies
-from fedlib.experiments.results import TRIALS, load_results
 from fedlib.report import style
-from fedlib.report.claims import scorecard
-from fedlib.report.comparison import Table, compare
 from fedlib.report.export import markdown
-from fedlib.report.tables import mean_and_spread
+from fedlib.studies.comparison import compare
+from fedlib.studies.results import TRIALS, load_results
+from fedlib.studies.table import Table, mean_and_spread
+from fedlib.studies.verdicts import scorecard
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 BLOCK = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
-HEADLINE = [style.label(method) for method in studies.HEADLINE]
+HEADLINE = ["FedAvg", "mixup", "FedBEAL"]
 
 
 def measured(table: Table) -> str:
     """A table under its caption, and over the count of its tuning trials."""
-    if not table.results:
-        return f"{table.caption().partition(' Published')[0]}"
-    frame = table.text()
-    if table.key.preset == "paper":
-        frame = frame.loc[sorted({style.label(result.method) for result in table.results})]
-    parts = [textwrap.fill(table.caption(), 110), markdown(frame.reset_index())]
+    parts = [textwrap.fill(table.caption(), 110), markdown(table.text().reset_index())]
     tried = Counter(
         style.label(trial.method)
         for trial in load_results(TRIALS)
-        if (trial.dataset, trial.preset, ()) == table.key
+        if (trial.dataset, trial.preset) == (table.subject, table.preset)
     )
     if tried:
         counts = ", ".join(f"{method} {count}" for method, count in tried.most_common())
         parts.append(textwrap.fill(f"Tuning trials: {counts}.", 110))
-    return "\n\n".join(parts)
-
-
-def trials() -> str:
-    """Each trial by the settings in which it differs from what was then chosen."""
-    parts = []
-    for table in compare(load_results(TRIALS)):
-        frame = table.text("val_accuracy").replace(r" \(1\)$|^not run$", "", regex=True)
-        parts += [textwrap.fill(f"{table.title}:", 110), markdown(frame.reset_index())]
     return "\n\n".join(parts)
 
 
@@ -114,11 +99,10 @@ def fedcb_study() -> str:
 @cache
 def blocks() -> dict[str, str]:
     tables = compare(load_results(), planned="cpu")
-    found = {table.name: measured(table) for table in tables}
+    found = {table.name: measured(table) for table in tables if table.results}
     found["claims"] = markdown(scorecard(tables), text_columns=6)
     found["headline"], found["worst_groups"] = headline(tables[0]), worst_groups(tables[0])
     found["fedbeal_seeds"] = markdown(course_seeds().reset_index())
-    found["trials"] = trials()
     found["minutes"], found["fedcb_study"] = times(tables[0]), fedcb_study()
     for path in (ROOT / "results").glob("speed_*.csv"):
         found[path.stem] = markdown(pd.read_csv(path, dtype=str, keep_default_na=False))

@@ -1,38 +1,39 @@
-"""Debiased federated learning: FedBEAL, FedCB and their baselines.
+"""Debiased federated learning: FedBEAL, FedCB and their baselines."""
 
-Names are imported on first use, so that `fedlib --help` does not wait for PyTorch.
-"""
-
-from importlib import import_module
-from typing import Any
+import fedlib_compat
+from fedlib_support.lazy import on_first_use
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "run": "fedlib.experiments.run",
-    "load_data": "fedlib.experiments.run",
-    "load_run": "fedlib.experiments.store",
-    "sweep": "fedlib.experiments.sweep",
-    "load_results": "fedlib.experiments.results",
-    "predict": "fedlib.experiments.predict",
+    "run": "fedlib.runs.run",
+    "load_data": "fedlib.runs.run",
+    "load_run": "fedlib.runs.store",
+    "predict": "fedlib.runs.predict",
+    "Run": "fedlib.runs.store",
+    "sweep": "fedlib.api",
+    "load_results": "fedlib.studies.results",
+    "compare": "fedlib.studies.comparison",
+    "scorecard": "fedlib.studies.verdicts",
     "inspect": "data_prep.inspection",
-    "Run": "fedlib.experiments.store",
     "Method": "fedlib.federation.method",
+    "Task": "fedlib.federation.method",
+    "Client": "fedlib.federation.client",
     "BEA": "fedlib.bea",
     "bea_loss": "fedlib.bea",
+    "mix": "fedlib.bea",
     "prompt_bank": "fedlib.prompts",
+    "concepts": "fedlib.prompts",
+    "class_gaussians": "fedlib.alignment",
+    "class_scores": "fedlib.alignment",
     "alignment_loss": "fedlib.alignment",
     "sampled_loss": "fedlib.alignment",
-    "InputError": "data_prep.errors",
+    "InputError": "fedlib_support.errors",
     "DivergedError": "fedlib.federation.rounds",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fedlib' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__ = on_first_use(__name__, _HOMES)
+fedlib_compat.install()
 
 
 def __dir__() -> list[str]:

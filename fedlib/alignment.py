@@ -2,6 +2,7 @@
 
 Class k is a Gaussian N(μ_k, Σ_k) over the text embeddings of its prompts. A covariance is
 (K, D) if diagonal and (K, D, D) if full. Features h are (N, D), and are used as given.
+This file needs only PyTorch: copy it.
 """
 
 import math

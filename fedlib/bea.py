@@ -5,17 +5,16 @@
     bea_loss(bea(x_i, x_j), x_i, x_j, global_model, local_model).backward()
     optimizer.step()
 
-The mixed image `bea(x_i, x_j)` keeps the label of `x_i`.
+The mixed image `bea(x_i, x_j)` keeps the label of `x_i`. This file needs only PyTorch: copy it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-
-from fedlib.models.unet import UNETS
 
 
 def mix(x_i: Tensor, x_j: Tensor, modulator: Tensor) -> Tensor:
@@ -80,3 +79,55 @@ def bea_loss(
     # KL(f_kᵗ⁻¹(xʲ) ‖ f_kᵗ⁻¹(x̃)): take the bias of xʲ
     bias = teacher_kl(local_model, mixed, x_j, reverse)
     return semantic_weight * semantic + bias_weight * bias
+
+
+# The U-Nets from which the augmenter gets M. They take images of any size.
+
+
+def block(before: int, after: int, stride: int = 1) -> nn.Module:
+    # Without the normalisation M goes flat, and the BEA does no better than blending.
+    convolution = nn.Conv2d(before, after, 3, stride=stride, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))
+
+
+class UNet(nn.Module):
+    """Down through `stages`, whose outputs have `widths` channels, and up with skip connections.
+
+    The first stage already halves the image, as full-size layers would cost more than all the
+    rest. The output is enlarged by interpolation: a learned enlargement draws stripes into M.
+    """
+
+    def __init__(self, stages: Sequence[nn.Module], widths: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(stages)
+        levels = list(pairwise(widths))[::-1]
+        self.narrow = nn.ModuleList(nn.Conv2d(deep, width, 1) for width, deep in levels)
+        self.up = nn.ModuleList(block(width, width) for width, _ in levels)
+        self.out = nn.Conv2d(widths[0], outputs, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[2:]
+        skips = []
+        for stage in self.down:
+            x = stage(x)
+            skips.append(x)
+        for narrow, up, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
+            x = up(F.interpolate(narrow(x), size=skip.shape[2:]) + skip)
+        return F.interpolate(self.out(x), (height, width), mode="bilinear")
+
+
+def small_unet(inputs: int, outputs: int) -> UNet:
+    return UNet([block(inputs, 16, 2), block(16, 16, 2), block(16, 32, 2)], (16, 16, 32), outputs)
+
+
+def resnet18_unet(inputs: int, outputs: int) -> UNet:
+    from torchvision.models import resnet18  # takes seconds, so only when asked for
+
+    layers = list(resnet18().children())
+    layers[0] = nn.Conv2d(inputs, 64, 7, stride=2, padding=3, bias=False)
+    nn.init.kaiming_normal_(layers[0].weight, mode="fan_out", nonlinearity="relu")
+    stem, first = nn.Sequential(*layers[:3]), nn.Sequential(*layers[3:5])
+    return UNet([stem, first, *layers[5:8]], (64, 64, 128, 256, 512), outputs)
+
+
+UNETS: dict[str, Callable[[int, int], UNet]] = {"small": small_unet, "resnet18": resnet18_unet}

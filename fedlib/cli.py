@@ -48,8 +48,8 @@ def run(
 ) -> None:
     """Train one method on one data set, and score it."""
     given = pairs(settings)
-    from fedlib.experiments.plan import make_plan, warn_of_unused
-    from fedlib.experiments.run import execute
+    from fedlib.runs.plan import make_plan, warn_of_unused
+    from fedlib.runs.run import execute
 
     plan = make_plan(dataset, method, preset, {"seed": seed} | given)
     warn_of_unused(given, [plan])
@@ -87,8 +87,9 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run a grid. Finished runs are skipped; one that fails is reported, and the rest go on."""
-    from data_prep.errors import as_list
-    from fedlib.experiments.sweep import LISTS, run_grid
+    from fedlib.api import executor
+    from fedlib.studies.sweep import LISTS, run_grid
+    from fedlib_support.checking import as_list
 
     def items(texts: list[str]) -> list[str]:
         return [
@@ -100,7 +101,7 @@ def sweep(
         ((key, value),) = pairs([assignment]).items()
         axes.setdefault(key, []).extend([value] if key in LISTS else items([value]))
     axes.setdefault("seed", items(seeds or ["0"]))
-    table = run_grid(items(datasets), items(methods), preset, axes, out, scheduler)
+    table = run_grid(items(datasets), items(methods), preset, axes, executor(out, scheduler))
     if as_json:
         print(
             json.dumps({"runs": json.loads(table.to_json(orient="records", double_precision=15))})
@@ -115,9 +116,12 @@ def sweep(
 @app.command()
 def reproduce(
     studies: Annotated[
-        list[str] | None, typer.Argument(metavar="[STUDY]...", help="Default: all, in order.")
+        list[str] | None,
+        typer.Argument(metavar="[STUDY]...", help="Names, or .toml files. Default: all built in."),
     ] = None,
-    preset: Preset = "cpu",
+    preset: Annotated[
+        str | None, typer.Option(help="smoke, tutorial, cpu or paper. Default: the study's.")
+    ] = None,
     settings: Settings = None,
     out: Out = Path("runs"),
     results: Annotated[Path, typer.Option(help="The folder for the rows.")] = Path("reproduced"),
@@ -125,9 +129,9 @@ def reproduce(
         bool, typer.Option("--missing", help="Skip the runs that have a row in that folder.")
     ] = False,
 ) -> None:
-    """Make the runs behind the tables. Stop it at any time: it goes on where it was."""
-    from data_prep.errors import InputError
-    from fedlib.experiments.reproduce import reproduce as run_studies
+    """Make the runs of studies. Stop it at any time: it goes on where it was."""
+    from fedlib.studies.reproduce import reproduce as run_studies
+    from fedlib_support.errors import InputError
 
     skipped = run_studies(studies or [], preset, out, results, pairs(settings), missing)
     if (results / "runs.csv").exists():
@@ -148,9 +152,9 @@ def report(
     out: Annotated[Path, typer.Option(help="The folder for the report.")] = Path("report"),
 ) -> None:
     """Tables, figures and verdicts from any runs, beside the published numbers."""
-    from fedlib.experiments.results import load_results
-    from fedlib.report.comparison import compare
     from fedlib.report.export import write_report
+    from fedlib.studies.comparison import compare
+    from fedlib.studies.results import load_results
 
     tables = compare(load_results(*sources or []), planned=None if sources else "cpu")
     print(write_report(tables, out, metric))
@@ -199,7 +203,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Classify images with a finished run."""
-    from fedlib.experiments.predict import predict as probabilities
+    from fedlib.runs.predict import predict as probabilities
 
     table = probabilities(folder, images, client)
     rows = [
@@ -246,7 +250,7 @@ def main() -> None:
     try:
         app(prog_name="fedlib")
     except Exception as error:
-        from data_prep.errors import InputError, RunError
+        from fedlib_support.errors import InputError, RunError
 
         if not isinstance(error, InputError | RunError | OSError):
             raise

@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import fedlib
+from fedlib.federation.client import Client
 from fedlib.federation.devices import worker_pool
 from fedlib.federation.method import Task
 from fedlib.federation.rounds import Federation
@@ -43,6 +44,13 @@ def federation(method, sizes=(24, 24, 24), options=None, device=CPU, data=None, 
 def advance(federation, rounds=1):
     with worker_pool(1, 1, federation.device) as pool:
         return [federation.step(pool)[0] for _ in range(rounds)]
+
+
+def client_of(fed, round_=1):
+    """Client 0 at the start of a round, and a batch of all its images."""
+    model = fed.model_from(fed.server["model"], {})
+    client = Client(0, round_, fed.settings, *fed.data[0], model, fed.server, fed.states[0])
+    return client, client.take(torch.arange(len(client)))
 
 
 def same_bits(first, second):

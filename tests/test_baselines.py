@@ -2,27 +2,18 @@
 
 import math
 import re
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import advance, federation, same_bits, smoke
+from helpers import advance, client_of, federation, results_of, same_bits, smoke
 from torch import nn
 from torch.nn import functional as F
 
 import fedlib
-from fedlib.federation.client import Client
 from fedlib.methods import METHODS, FedAvg, Moon, Scaffold
 from fedlib.methods.lff import generalised_cross_entropy
 from fedlib.methods.softcon import jitter_colours, sampling_weights, soft_contrastive_loss
 from fedlib.report.tables import accuracy_table
-
-
-def client_of(fed, round_=1):
-    """Client 0 at the start of a round, and a batch of all its images."""
-    model = fed.model_from(fed.server["model"], {})
-    client = Client(0, round_, fed.settings, *fed.data[0], model, fed.server, fed.states[0])
-    return client, client.take(torch.arange(len(client)))
 
 
 class FedAvgOnMoonsNetwork(FedAvg):
@@ -286,7 +277,8 @@ def test_every_method_runs_on_every_recipe(dataset):
         assert (model(images).argmax(dim=1) == run.predictions[0]).float().mean() > 0.98
 
 
-def test_the_round_loop_imports_no_method():
-    folder = Path(fedlib.__file__).parent / "federation"
-    code = "".join(file.read_text(encoding="utf-8") for file in folder.glob("*.py")).lower()
-    assert not re.search(r"fedlib\.methods|" + "|".join(set(METHODS) - {"fedavg"}), code)
+@pytest.mark.parametrize("method", METHODS)
+def test_the_round_loop_treats_a_method_the_same_under_any_name(method):
+    renamed = type("Stranger", (METHODS[method],), {"__module__": __name__})
+    known, strange = (smoke(m, model="cnn", train_images=200) for m in (method, renamed))
+    assert strange.method == "Stranger" and results_of(known) == results_of(strange)

@@ -93,6 +93,42 @@ def test_the_teachers_are_the_global_model_and_the_clients_last_one(monkeypatch)
         assert same_bits(local_model.state_dict(), own)
 
 
+@pytest.mark.parametrize("pairs", ["any", "different"])
+@pytest.mark.parametrize("method", ["fedbeal", "fedbeal+fedcb"])
+def test_the_classifier_trains_on_what_the_clients_own_augmenter_makes(method, pairs):
+    shown = []
+
+    class Watching(METHODS[method]):
+        def loss(self, client, batch):
+            shown.append(batch)
+            return super().loss(client, batch)
+
+    options = {"warmup_rounds": 1, "augmented_share": 1, "bea_steps": 3, "pairs": pairs}
+    fed = federation(Watching, (24,), options)
+    advance(fed, 2)
+    (images, labels), bea = fed.data[0], fedlib.BEA().eval()
+    bea.load_state_dict(fed.states[0]["bea"])
+    assert len(shown) == 6
+    for batch in shown[3:]:
+        assert torch.equal(batch.labels, labels[batch.rows])
+        for mixed, i in zip(batch.images, batch.rows, strict=True):
+            x_i, x_j = images[i].expand(24, -1, -1, -1) / 255, images / 255
+            m = bea.modulator(x_i, x_j)
+            errors = (m * x_i + (1 - m) * x_j - mixed).abs().amax(dim=(1, 2, 3))
+            error, j = errors.min(dim=0)
+            assert error < 1e-5 and j != i and (pairs == "any" or labels[j] != labels[i])
+
+
+def test_the_augmenter_learns_and_goes_on_from_its_last_round():
+    fed = federation("fedbeal", (24,), {"warmup_rounds": 1, "bea_steps": 2, "bea_lr": 0.001})
+    weights = []
+    for rounds in (2, 1):
+        advance(fed, rounds)
+        weights.append(fed.states[0]["bea"]["unet.out.weight"].clone())
+    assert 0 < (weights[1] - weights[0]).abs().max() < 0.005  # Adam's steps are of about bea_lr
+    assert fed.states[0]["bea"]["unet.down.0.1.num_batches_tracked"] == 4
+
+
 def test_the_augmenter_stays_on_the_client_and_keeps_its_optimiser():
     fed = federation("fedbeal", options={"warmup_rounds": 1, "bea_steps": 2})
     assert advance(fed, 3)[-1]["bytes"] == advance(federation("fedavg"))[0]["bytes"]

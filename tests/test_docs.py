@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from fedlib.experiments.plan import setting_names
-from fedlib.experiments.presets import DATASETS
+import fedlib.course
 from fedlib.methods import METHODS
+from fedlib.runs.plan import setting_names
+from fedlib.runs.presets import DATASETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -33,9 +34,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_example_study_runs(cli):
+    (example,) = re.findall(r"```toml\n(.*?)```", PAGES[ROOT / "docs" / "studies.md"], re.S)
+    Path("mine.toml").write_text(example, encoding="utf-8")
+    assert cli("reproduce", "mine.toml").code == 0
+    assert "of 1 leads clear" in cli("report", "reproduced/runs.csv").out
+
+
 def test_every_setting_method_and_data_set_is_documented():
     named = set(re.findall(r"`([\w+-]+)`", "".join(PAGES.values())))
     assert {*setting_names(), *METHODS, *DATASETS} - named == set()
+
+
+def test_every_public_name_is_in_the_reference():
+    named = set(re.findall(r"`(\w+)", PAGES[ROOT / "docs" / "reference.md"]))
+    assert {*fedlib.__all__, *fedlib.course.__all__} - named == set()
 
 
 def test_the_measured_tables_are_those_of_the_results():

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import fedlib
 from fedlib import alignment, bea
-from fedlib.course.lesson import Lesson
+from fedlib.course import Lesson
 from fedlib.course.notebooks import course
 from fedlib.course.pages import ThisPython
 from fedlib.methods import fedbeal
@@ -60,6 +60,10 @@ def swap_the_teachers(monkeypatch, module):
     monkeypatch.setattr(module, "bea_loss", swapped)
 
 
+def fix_the_modulator(monkeypatch, method):
+    monkeypatch.setattr(method, "modulator", lambda _, client, x_i, x_j: 0 * x_i + 0.5)
+
+
 def drop_the_variance_term(monkeypatch, _):
     monkeypatch.setattr(
         alignment.GaussianHead, "loss", lambda head, h, y: F.cross_entropy(head(h), y)
@@ -76,6 +80,7 @@ def drop_the_variance_term(monkeypatch, _):
     [
         (2, swap_the_teachers, bea, "from_library"),
         (2, swap_the_teachers, fedbeal, "a teacher is misplaced"),
+        (2, fix_the_modulator, fedbeal.FedBEAL, "the learned M"),
         (5, drop_the_variance_term, None, "alignment_loss(h[None], label, mean, variance, tau)"),
         (6, drop_the_variance_term, None, "the variance term is missing"),
     ],
@@ -86,7 +91,7 @@ def test_breaking_a_method_breaks_its_notebook(monkeypatch, number, damage, wher
     with pytest.raises(AssertionError), plt.rc_context():
         for cell in cells:
             exec(cell.source, names)
-            names |= {"preset": "smoke", "seeds": [0]}
+            names |= {"preset": "smoke"} | ({"seeds": [0]} if "seeds" in names else {})
     plt.close("all")
     assert caught_by in cell.source
 
@@ -148,9 +153,28 @@ def test_a_bad_parameter_exits_with_a_message(cli):
 )
 def test_outcomes_are_judged_only_as_taught(given, judged):
     notebook = {"dataset": "colored-mnist", "preset": "tutorial", "seed": 0, "rounds": None} | given
-    lesson = Lesson(notebook, "dataset preset seed rounds", {"rounds": 9}, dataset="colored-mnist")
+    lesson = Lesson(**notebook)
+    lesson.taught_with(dataset="colored-mnist", tutorial={"rounds": 9})
     assert lesson.judged == judged
     assert lesson.plan().train.rounds == given.get("rounds", 3 if "preset" in given else 9)
+
+
+def test_a_first_cell_can_be_run_again_when_the_notebook_has_variables_of_its_own():
+    variables = {"In": [], "_": "", "preset": "smoke", "lr": 0.5, "plt": plt}
+    for later in ({"mu": 3, "anything": 1}, {}):
+        lesson = Lesson(preset="smoke")
+        lesson.add_parameters(variables)
+        assert lesson.settings == {"lr": 0.5}
+        variables |= later
+    with pytest.raises(fedlib.InputError, match="Unknown parameter 'dataset'"):
+        Lesson(preset="smoke").add_parameters({"dataset": "photos"})
+
+
+@each_notebook
+def test_a_notebook_imports_only_the_documented_surface(path):
+    code = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "code")
+    used = set(re.findall(r"(?:from|import) ((?:fedlib|data_prep)\S*)", code + prose(read(path))))
+    assert used and used <= {"fedlib", "fedlib.course", "fedlib.methods"}
 
 
 def test_copying_the_course_spares_an_edited_notebook(cli):

@@ -67,12 +67,47 @@ def test_a_manifest_as_people_save_it_equals_the_clean_one(manifest, form):
         (text().replace("site", "split"), "line 2: the split 'A'"),
         (text().replace("site", "label"), "two columns named label"),
         (text(ROWS[:1]), "no rows"),
+        (text() + "\0", "not a text file"),
+        (b"PK\3\4\x14\0\6\0" + bytes(range(256)), "not a text file"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_an_unclear_manifest_names_the_line(manifest, content, message):
     with pytest.raises(InputError, match=message):
         fedlib.inspect(manifest(content))
+
+
+@pytest.mark.parametrize("name", ["à gauche", "niño", "größe", "coração", "Ærø", "µm", "é", "“x”"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be", "utf-32"])
+def test_western_names_are_read_rightly(manifest, name, encoding):
+    rows = [ROWS[0][:2], *([row[0], (name, "zebra")[k % 2]] for k, row in enumerate(ROWS[1:7]))]
+    assert set(fedlib.inspect(manifest(text(rows).encode(encoding)))["classes"]) == {name, "zebra"}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("gbk", ["猫", "狗"]),
+        ("gbk", ["正常", "肺炎"]),
+        ("cp1251", ["кот", "dog"]),
+        ("cp1251", ["норма", "пневмония"]),
+        ("cp1253", ["γάτα", "σκύλος"]),
+        ("euc_kr", ["고양이", "개"]),
+    ],
+)
+def test_another_old_encoding_is_refused_and_utf_8_is_read(tmp_path, encoding, names):
+    write_images(tmp_path, ["x"], 6)
+    content = text([ROWS[0][:2], *([f"x/{k}.png", names[k % 2]] for k in range(6))])
+    (path := tmp_path / "m.csv").write_bytes(content.encode(encoding))
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        fedlib.inspect(path)
+    path.write_bytes(content.encode())
+    assert set(fedlib.inspect(path)["classes"]) == set(names)
+
+
+def test_windows_1252_is_never_taken_silently(manifest):
+    with pytest.warns(UserWarning, match="read as Windows-1252"):
+        fedlib.inspect(manifest(text().replace("Café", "Łódź").encode("cp1250", "replace")))
 
 
 def test_splits_are_stratified_seeded_and_never_divide_a_patient(manifest):

@@ -1,125 +1,112 @@
-"""Result rows, the tables made of them, and the verdicts."""
+"""Result rows, and the tables made of them."""
 
 import csv
 import json
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-from helpers import smoke
-from scipy import stats
+from helpers import smoke, write_images
+from made_up import changed, declared, loose
 
 import fedlib
-from fedlib.experiments.plan import make_plan
-from fedlib.experiments.results import Result, add_results, result_of
-from fedlib.report import charts, claims
-from fedlib.report.comparison import compare
+from fedlib import compare
+from fedlib.report import charts
 from fedlib.report.export import latex, markdown
+from fedlib.report.tables import accuracy_table
+from fedlib.studies.results import Result, add_results, result_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def made_up(method, *per_cent, dataset="colored-mnist", preset="cpu", beta=0.99, **settings):
-    """A row for each accuracy, on the seeds 0, 1, ..."""
-    settings = make_plan(dataset, method, preset, {"bias_ratio": beta} | settings).settings
-    facts = {"finished": "2026-01-01", "hardware": "abacus", "torch": "2", "data_copy": "made up"}
-    return [
-        Result(
-            **{"dataset": dataset, "method": method, "preset": preset, "seed": seed} | facts,
-            **{"train_images": 9, "test_images": 9, "accuracy": score / 100, "curve": [0.1, 0.2]},
-            settings=settings | {"seed": seed},
-        )
-        for seed, score in enumerate(per_cent)
-    ]
-
-
-def both_betas(method, *per_cent, **settings):
-    return [row for b in (0.99, 0.999) for row in made_up(method, *per_cent, beta=b, **settings)]
-
-
-def verdict(rows, text="FedBEAL beats FedAvg", dataset="colored-mnist"):
-    card = claims.scorecard(compare(rows)).set_index(["claim", "data"])
-    return card.loc[text, dataset]
-
-
 def test_a_cell_has_the_mean_the_spread_and_the_seeds_beside_the_published_number():
-    (table,) = compare(made_up("fedavg", 90, 92, 97) + made_up("moon", 50))
+    one = {"columns": ["β = 0.99"]}
+    (table,) = compare(declared("FedAvg", 90, 92, 97, **one) + declared("MOON", 50, **one))
     text = table.text()
     assert text.loc["FedAvg"].tolist() == ["93.00 ± 3.61 (3)", "93.90", "not run", "72.67"]
     assert text.loc["MOON", "β = 0.99"] == "50.00 (1)"
     assert text.loc["FedBN"].tolist() == ["N/A"] * 4
+    assert text.loc["FedBEAL, no bias term"].tolist() == ["", "", "not run", ""]
     assert text.loc["mixup", "β = 0.99, published"] == ""
     assert "made up" in table.caption() and "Published: FedBEAL's poster" in table.caption()
 
 
 def test_runs_of_another_size_task_or_copy_never_share_a_table():
-    copy = made_up("fedavg", 40)[0].model_copy(update={"data_copy": "JPEG copy"})
-    rows = made_up("fedavg", 10) + made_up("fedavg", 20, rounds=7) + [copy]
-    tables = compare(rows + made_up("fedavg", 30, recipe="collage"))
+    copy = changed(loose("fedavg", 40), data_copy="JPEG copy")
+    rows = loose("fedavg", 10) + loose("fedavg", 20, rounds=7) + copy
+    tables = compare(rows + loose("fedavg", 30, recipe="collage"))
     assert [len(table.results) for table in tables] == [1, 1, 1, 1]
-    other_task = next(table for table in tables if "collage" in table.title)
-    assert list(other_task.text()) == ["β = 0.99"]
+    assert len({table.title for table in tables}) == 4
+    assert sorted(len(table.text().columns) for table in tables) == [1, 2, 2, 2]
+    assert not next(table for table in tables if "collage" in table.title).published
 
 
-def test_a_changed_setting_has_its_own_row_and_no_published_number():
-    (table,) = compare(made_up("fedbeal", 90, workers=1) + made_up("fedbeal", 70, lr=0.5))
-    assert table.text().loc["FedBEAL"].tolist()[:2] == ["90.00 (1)", "98.58"]
-    assert table.text().loc["FedBEAL (lr=0.5)"].tolist()[:2] == ["70.00 (1)", ""]
+def test_loose_runs_are_named_by_how_they_differ_from_each_other():
+    def rows(results):
+        return compare(results)[0].text()["β = 0.99"].to_dict()
 
-
-def test_a_leads_interval_is_the_paired_t_tests():
-    ours, theirs = [91.0, 84.5, 88.0, 90.0], [80.0, 70.0, 79.0]
-    (table,) = compare(made_up("fedbeal", *ours) + made_up("fedavg", *theirs) + made_up("lff", 60))
-    claim = next(c for c in claims.CLAIMS if c.text == "FedBEAL beats every baseline")
-    paired, single = claims.leads(table, claim)
-    low, high = stats.ttest_rel(ours[:3], theirs).confidence_interval(0.95)
-    assert (paired.mean - paired.error, paired.mean + paired.error) == pytest.approx((low, high))
-    assert (single.mean, single.error) == pytest.approx((31, np.sqrt(3) * (high - low) / 2))
-
-
-@pytest.mark.parametrize(
-    ("fedbeal", "expected"),
-    [
-        (both_betas("fedbeal", 71, 81.2, 90.9), "reproduced"),  # small, but on every seed
-        (both_betas("fedbeal", 95, 79, 99), "inconclusive"),  # large, but unsteady
-        (both_betas("fedbeal", 99), "inconclusive"),  # no spread to judge by
-        (made_up("fedbeal", 80, 90, 99.5), "inconclusive"),  # one β is missing
-        (made_up("fedbeal", 60, 70.5, 80), "not reproduced"),
-        (both_betas("fedbeal", 80, 90, 99.5, bias_weight=9), "not run"),
-        (both_betas("fedbeal", 80, 90, 99.5, preset="tutorial"), "not run"),
-    ],
-)
-def test_verdicts(fedbeal, expected):
-    assert verdict(both_betas("fedavg", 70, 80, 90) + fedbeal)["verdict"] == expected
-
-
-def test_the_largest_preset_decides_and_smoke_never_does():
-    def rows(preset, lead):
-        ours = both_betas("fedbeal", 50 + lead, 60.1 + lead, 70 + lead, preset=preset)
-        return ours + both_betas("fedavg", 50, 60, 70, preset=preset)
-
-    assert verdict(rows("smoke", 9))["verdict"] == "not run"
-    found = verdict(rows("tutorial", 9) + rows("paper", -9))
-    assert (found["verdict"], found["scale"]) == ("not reproduced", "paper preset")
-
-
-@pytest.mark.parametrize(("below", "expected"), [(0.5, "reproduced"), (1.5, "not reproduced")])
-def test_a_published_figure_is_reached_within_a_point(below, expected):
-    near = np.array([-0.1, 0, 0.1]) - below
-    rows = made_up("fedbeal", *(98.58 + near)) + made_up("fedbeal", *(91.99 + near), beta=0.999)
-    assert verdict(rows, "FedBEAL scores as published")["verdict"] == expected
-
-
-def test_what_was_not_run_names_its_command():
-    small = both_betas("fedbeal", 98, 99, 99.5, dataset="collage-cifar10")
-    found = verdict(small, "FedBEAL scores as published", "collage-cifar10")
-    assert found.tolist()[1:] == [
-        "not run",
-        "",
-        "`fedlib reproduce collage-cifar10 --preset paper`",
+    assert rows(loose("fedbeal", 70, lr=0.5)) == {"FedBEAL": "70.00 (1)"}
+    both = loose("fedbeal", 90, workers=1) + loose("fedbeal", 70, bias_weight=0)
+    assert list(rows(both)) == ["FedBEAL (bias_weight=0.0)", "FedBEAL (bias_weight=0.15)"]
+    assert not compare(both)[0].published
+    assert list(rows(loose("fedavg", 1, lr=1) + loose("fedprox", 1, lr=2))) == [
+        "FedAvg (lr=1.0)",
+        "FedProx (lr=2.0)",
     ]
+    banks = [row for at in "ab" for row in loose("fedcb", 1, prompts=f"/home/{at}/bank.txt")]
+    assert list(rows(banks)) == ["FedCB (prompts=a/bank.txt)", "FedCB (prompts=b/bank.txt)"]
+
+
+@pytest.mark.parametrize("setting", [{"threads": 2}, {"workers": 1}, {"precision": "float32"}])
+def test_how_a_run_is_computed_splits_no_row(setting):
+    (table,) = compare(loose("fedavg", 10) + loose("fedavg", 0, 20, **setting)[1:])
+    assert table.text()["β = 0.99"].to_dict() == {"FedAvg": "15.00 ± 7.07 (2)"}
+
+
+@pytest.mark.parametrize("change", ["more classes", "another label", "other pixels", "old runs"])
+def test_runs_share_a_cell_only_if_they_share_the_data(change, cli):
+    photos = write_images(Path("photos"), ["a", "b"], 20)
+    runs = [smoke(dataset=photos, seed=seed, rounds=1) for seed in (0, 1)]
+    if change == "another label":
+        (photos / "a/0.png").rename(photos / "b/99.png")
+    elif change == "other pixels":
+        (photos / "a/0.png").write_bytes((photos / "a/1.png").read_bytes())
+    else:
+        write_images(photos, "abcdef", 20)
+    runs.append(smoke(dataset=photos, seed=2, rounds=1))
+    for run in runs if change == "old runs" else ():
+        record = json.loads((run.path / "run.json").read_bytes())
+        del record["data"]["source_fingerprint"]
+        (run.path / "run.json").write_text(json.dumps(record))
+    tables = compare(fedlib.load_results("runs"))
+    assert sorted([r.seed for r in table.results] for table in tables) == [[0, 1], [2]]
+    assert tables[0].title != tables[1].title
+    assert accuracy_table(runs)["seeds"].tolist() == [2, 1]
+
+
+def test_a_report_on_own_runs_has_no_claims_and_no_local_path(cli):
+    photos = write_images(Path("photos"), ["a", "b"], 20)
+    for seed in range(3):
+        smoke(dataset=photos, seed=seed, rounds=1)
+    assert cli("report", "runs").code == 0
+    for file in Path("report").glob("*.[mtc]*"):
+        text = file.read_text(encoding="utf-8")
+        assert "not run" not in text and "Claims" not in text and Path.cwd().name not in text
+    assert "photos at the smoke preset: " in Path("report/report.md").read_text(encoding="utf-8")
+
+
+def test_a_seed_that_diverged_in_a_sweep_is_in_the_report(cli):
+    class Fragile(fedlib.Method):
+        def loss(self, client, batch):
+            return super().loss(client, batch) / (client.settings.seed != 1)
+
+    table = fedlib.sweep(methods=[Fragile], seeds=[0, 1, 2], preset="smoke", progress=False)
+    assert table["status"].tolist() == ["trained", "failed", "trained"]
+    cell = re.search(r"\| Fragile \| ([\d.]+) ± .* \(3; 1 diverged\)", cli("report", "runs").out)
+    assert float(cell[1]) == pytest.approx(100 * table["accuracy"].sum() / 3, abs=0.01)
+    with pytest.raises(fedlib.InputError, match="it diverged"):
+        fedlib.load_run(next(Path("runs").glob("*seed1*")))
 
 
 def test_special_signs_are_escaped():
@@ -141,7 +128,7 @@ def test_the_report_of_a_folder_of_runs(cli):
     cells = pd.read_csv(sheet, keep_default_na=False).query("condition == 'β = 0.95'")
     cells = cells.set_index("method")
     assert float(cells["macro_f1_mean"]["FedAvg"]) == pytest.approx(mean, abs=2e-3)
-    assert cells["note"][["FedBN", "MOON", "Mine (knob=3)"]].tolist() == ["N/A", "not run", ""]
+    assert cells["note"].to_dict() == {"FedAvg": "", "FedBN": "N/A", "Mine": ""}
     printed = re.search(r"\| FedAvg \| ([\d.]+) ±", result.out)[1]
     assert float(printed) == pytest.approx(mean, abs=0.01)
     assert f"FedAvg & {printed}" in sheet.with_suffix(".tex").read_text()
@@ -153,25 +140,19 @@ def test_rows_come_back_as_they_went_in_and_the_later_measurement_counts():
     row = result_of(fedlib.load_run(FIXTURES / "run-format-1"))
     assert len(row.curve) == 6 and row.val_accuracy == row.curve[-1]
     later = row.model_copy(update={"accuracy": 0.5, "finished": "2099"})
-    add_results(Path("a.csv"), [row, *made_up("fedavg", 1)])
+    add_results(Path("a.csv"), [row, *loose("fedavg", 1)])
     add_results(Path("b.csv"), [later])
-    assert fedlib.load_results("a.csv") == [*made_up("fedavg", 1), row]
+    assert fedlib.load_results("a.csv") == [*loose("fedavg", 1), row]
     with pytest.warns(UserWarning, match="trained twice"):
         assert fedlib.load_results("b.csv", "a.csv")[-1] == later
     add_results(Path("a.csv"), [later])
-    assert fedlib.load_results("a.csv") == [*made_up("fedavg", 1), later]
-
-
-def test_a_result_file_of_format_1_opens():
-    (row,) = fedlib.load_results(FIXTURES / "results-format-1.csv")
-    assert row == result_of(fedlib.load_run(FIXTURES / "run-format-1"))
-    assert compare([row])[0].text().loc["FedBEAL", "β = 0.95"] == "11.00 (1)"
+    assert fedlib.load_results("a.csv") == [*loose("fedavg", 1), later]
 
 
 @pytest.mark.parametrize(
     ("column", "value"),
     [
-        ("format", 2),
+        ("format", 3),
         ("accuracy", 11),
         ("settings", "{"),
         ("settings", json.dumps({})),
@@ -200,6 +181,6 @@ def test_mistakes_get_a_message(cli):
 
 
 def test_a_chart_marks_no_accuracy_under_zero_or_over_a_hundred():
-    (table,) = compare(made_up("fedavg", 2, 99))
+    (table,) = compare(loose("fedavg", 2, 99))
     ticks = charts.dots(table).axes[0].get_xticks()
     assert (min(ticks), max(ticks)) == (0, 100)

@@ -1,4 +1,4 @@
-"""The studies, the command that runs them, and the rows that ship."""
+"""The command that runs studies, and the rows that ship."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -6,29 +6,31 @@ from pathlib import Path
 import pytest
 
 import fedlib
-from fedlib.experiments import reproduce
-from fedlib.experiments.plan import make_plan
-from fedlib.experiments.presets import DATASETS
-from fedlib.experiments.results import TRIALS, deciding
-from fedlib.experiments.studies import STUDIES, Job, study_names, study_plans
 from fedlib.methods import METHODS
-from fedlib.report.claims import CLAIMS, PUBLISHED
-from fedlib.report.comparison import column_of, place
+from fedlib.runs.plan import make_plan
+from fedlib.runs.presets import DATASETS
+from fedlib.studies import reproduce
+from fedlib.studies.results import TRIALS, deciding
+from fedlib.studies.study import Cell, built_in
 
 
 @pytest.fixture
-def small(monkeypatch):
-    jobs = [Job("colored-mnist", "fedavg", {"seed": 0}), Job("colored-mnist", "solo", {"lr": 1e9})]
-    monkeypatch.setitem(STUDIES, "small", jobs)
+def small():
+    Path("small.toml").write_text(
+        'dataset = "colored-mnist"\nseeds = [0]\n[rows]\n'
+        'good = { method = "fedavg" }\nbad = { method = "solo", lr = 1e9 }'
+    )
 
 
 def test_every_shipped_row_is_one_that_reproduce_would_make():
-    plans = [plan for name in study_names("cpu") for plan in study_plans(name, "cpu")]
-    planned = [(p.dataset, p.method_name, p.preset, deciding(p.settings)) for p in plans]
     rows = fedlib.load_results()
     assert rows
     for row in rows:
-        assert (row.dataset, row.method, row.preset, row.deciding) in planned
+        study, cell = built_in()[row.study], Cell(row.row, row.column, row.seed)
+        assert cell in study.cells()
+        p = study.plan(cell)
+        assert (row.dataset, row.method, row.preset) == (p.dataset, p.method_name, p.preset)
+        assert row.deciding == deciding(p.settings)
         assert row.commit and "dirty" not in row.commit
         assert row.caveat or len(row.curve) == row.settings["rounds"]
 
@@ -39,43 +41,42 @@ def test_the_trials_say_nothing_of_the_test_set_and_have_seeds_of_their_own():
     assert not {trial.seed for trial in trials} & {row.seed for row in fedlib.load_results()}
 
 
-def test_each_claims_command_makes_all_its_runs():
-    for claim in CLAIMS:
-        _, _, *names, _, preset = claim.command.split()
-        plans = [plan for name in names for plan in study_plans(name, preset)]
-        cells = {place(p.dataset, p.method_name, p.preset, p.settings)[1:] for p in plans}
-        for row in {claim.winner, *claim.rivals} - {PUBLISHED}:
-            assert {(row, column_of(condition)) for condition in claim.conditions} <= cells
+def test_the_ablations_and_the_calibration():
+    jobs = list(reproduce.jobs_of("ablations", "cpu", {}))
+    assert {job.place.study for job in jobs} == {"colored-mnist", "fashion-mnist"}
+    assert len({job.place.row for job in jobs}) == 6 and all("," in job.place.row for job in jobs)
+    for asked, run in ((None, "paper"), ("cpu", "paper"), ("smoke", "smoke")):
+        assert {job.plan.preset for job in reproduce.jobs_of("calibration", asked, {})} == {run}
 
 
 @pytest.mark.usefixtures("small")
 def test_reproduce_keeps_a_row_a_run_and_goes_on_where_it_was(cli, monkeypatch):
-    assert cli("reproduce", "small", "--preset=smoke").code == 0
+    assert cli("reproduce", "small.toml", "--preset=smoke").code == 0
     good, diverged = first = fedlib.load_results("reproduced/runs.csv")
     assert good.accuracy == fedlib.run(preset="smoke").metrics["accuracy"]
     assert diverged.accuracy is None and diverged.caveat.startswith("diverged")
-    assert "| diverged |" in cli("report", "reproduced/runs.csv").out
+    assert "| diverged (1) |" in cli("report", "reproduced/runs.csv").out
 
     Path("reproduced/runs.csv").unlink()
-    assert cli("reproduce", "small", "--preset=smoke").code == 0
+    assert cli("reproduce", "small.toml", "--preset=smoke").code == 0
     assert fedlib.load_results("reproduced/runs.csv")[0] == good  # to the second: not trained again
     monkeypatch.setattr(reproduce, "measure", None)
-    assert cli("reproduce", "small", "--preset=smoke", "--missing").code == 0
+    assert cli("reproduce", "small.toml", "--preset=smoke", "--missing").code == 0
     assert len(fedlib.load_results("reproduced/runs.csv")) == len(first)
 
 
 @pytest.mark.usefixtures("small")
 def test_a_row_on_another_copy_of_the_data_is_still_missing(cli):
-    assert cli("reproduce", "small", "--preset=smoke").code == 0
+    assert cli("reproduce", "small.toml", "--preset=smoke").code == 0
     file = Path("reproduced/runs.csv")
     file.write_text(file.read_text().replace("shipped mnist", "JPEG copy"))
-    assert cli("reproduce", "small", "--preset=smoke", "--missing").code == 0
+    assert cli("reproduce", "small.toml", "--preset=smoke", "--missing").code == 0
     assert len(fedlib.load_results(file)) == 4
 
 
 @pytest.mark.usefixtures("small")
 def test_data_that_is_not_there_is_named_first_and_the_rest_is_run(cli):
-    result = cli("reproduce", "cifar10", "small", "--preset=smoke")
+    result = cli("reproduce", "cifar10", "small.toml", "--preset=smoke")
     assert result.code == 2 and "fedlib data cifar10" in result.err.splitlines()[0]
     assert len(fedlib.load_results("reproduced/runs.csv")) == 2
     assert "Did you mean 'ablations'" in cli("reproduce", "ablation").err

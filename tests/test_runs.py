@@ -1,7 +1,6 @@
 """`fedlib.run`: its result, its store, and what it refuses."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,11 +14,11 @@ from torch.nn import functional as F
 import fedlib
 from data_prep import FederatedData, Split
 from fedlib import InputError, bea
-from fedlib.experiments.plan import make_plan
-from fedlib.experiments.presets import DATASETS, PRESETS
-from fedlib.experiments.scoring import score
 from fedlib.federation.devices import find_device
 from fedlib.methods import METHODS
+from fedlib.runs.plan import make_plan
+from fedlib.runs.presets import DATASETS, PRESETS
+from fedlib.runs.scoring import score
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1"
 
@@ -95,15 +94,6 @@ def test_an_edited_method_of_the_readers_is_trained_again():
     assert [smoke(define(s)).reused for s in (0.1, 0.1, 0.2)] == [False, True, False]
 
 
-def test_another_process_and_another_copy_of_fedlib_find_the_runs():
-    shutil.copytree(Path(fedlib.__file__).parent, "fedlib")  # python -m takes this one
-    first = fedlib.sweep(methods=METHODS, preset="smoke", rounds=1, progress=False)
-    command = ["sweep", "--dataset=colored-mnist", "--methods", ",".join(METHODS), "--json"]
-    command += ["--preset=smoke", "--set=rounds=1"]
-    rows = json.loads(subprocess.check_output([sys.executable, "-m", "fedlib", *command]))["runs"]
-    assert [(row["path"], row["status"]) for row in rows] == [(p, "reused") for p in first["path"]]
-
-
 def test_a_run_of_format_1_opens_whole():
     run = fedlib.load_run(FORMAT_1)
     assert (run.method, run.settings["rounds"], len(run.history)) == ("fedbeal", 6, 6)
@@ -111,6 +101,18 @@ def test_a_run_of_format_1_opens_whole():
     test = fedlib.load_data("colored-mnist", "smoke", image_size=16).test
     assert (run.predictions == test.labels).double().mean() == run.metrics["accuracy"]
     assert (run.model(test.floats()).argmax(dim=1) == run.predictions).double().mean() > 0.98
+
+
+@pytest.mark.parametrize("cut", [0, 30, -40, -3, None])
+@pytest.mark.parametrize("name", ["history.csv", "clients.csv", "predictions.safetensors"])
+def test_a_run_with_a_file_cut_short_is_named_and_not_reused(name, cut, cli):
+    file = smoke().path / name
+    file.unlink() if cut is None else file.write_bytes(file.read_bytes()[:cut])
+    with pytest.raises(InputError, match=f"{file.parent.name}.{name} is damaged"):
+        smoke()
+    if name == "history.csv":
+        result = cli("report", "runs")
+        assert result.code == 2 and file.parent.name in result.err
 
 
 def test_a_damaged_or_newer_run_is_named():

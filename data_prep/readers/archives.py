@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
-from data_prep.errors import InputError
-from data_prep.files import cache_folder, scratch_beside
-from data_prep.progress import progress_bar
+from fedlib_support.errors import InputError
+from fedlib_support.files import cache_folder, scratch_beside
+from fedlib_support.progress import progress_bar
 
 SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".txz")
 MAX_UNPACKED_BYTES = 64 * 2**30

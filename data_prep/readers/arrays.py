@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat
 
-from data_prep.errors import InputError
 from data_prep.readers.images import MAX_PIXELS
 from data_prep.readers.listing import Entry, Listing, split_named
+from fedlib_support.errors import InputError
 
 
 def entries(

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from data_prep.errors import InputError
 from data_prep.readers.images import SUFFIXES
 from data_prep.readers.listing import Entry, Listing, split_named
-from data_prep.readers.text import key
+from fedlib_support.errors import InputError
+from fedlib_support.text import key
 
 LITTER = {
     "__macosx",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from data_prep.containers import Split
-from data_prep.errors import InputError
+from fedlib_support.errors import InputError
 
 
 def read_idx(path: Path) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from data_prep.errors import InputError
+from fedlib_support.errors import InputError
 
 SUFFIXES = {
     ".bmp",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep.readers.text import key
+from fedlib_support.text import key
 
 SPLITS = {
     "train": ("train", "training"),

@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
-from data_prep.errors import InputError
 from data_prep.readers.listing import SPLITS, Entry, Listing, split_named
-from data_prep.readers.tables import read_table
-from data_prep.readers.text import key
+from fedlib_support.errors import InputError
+from fedlib_support.tables import read_table
+from fedlib_support.text import key
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 COLUMNS = ("path", "label", "split", "site", "attribute", "patient")

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from data_prep.containers import Split, resized
-from data_prep.errors import InputError
+from fedlib_support.errors import InputError
 
 
 def collage(

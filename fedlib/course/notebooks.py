@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from data_prep.errors import InputError, unknown
 from fedlib.assets import shipped
+from fedlib_support.errors import InputError, unknown
 
 
 def course() -> list[Path]:

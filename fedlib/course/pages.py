@@ -14,9 +14,9 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 
-from data_prep.errors import InputError, RunError
 from fedlib.course.html import render, write_index
 from fedlib.course.notebooks import course, find_notebook
+from fedlib_support.errors import InputError, RunError
 
 
 class ThisPython(AsyncKernelManager):

@@ -111,6 +111,9 @@ class Client:
             optimizer.step()
             self.record(name, loss)
 
-    def record(self, name: str, value: Tensor) -> None:
-        """Note a number. The run's history gets its mean over the round, as a column `name`."""
-        self.log[name].append(value.detach().float())
+    def record(self, name: str, value: Tensor | float) -> None:
+        """Note a number. The run's history gets its mean over the round, as a column `name`.
+
+        A method that sometimes does nothing, as in a warm-up, records whether it "acted".
+        """
+        self.log[name].append(torch.as_tensor(value).detach().float())

@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from data_prep.errors import InputError, unknown
+from fedlib_support.errors import InputError, unknown
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from data_prep.errors import Checked
 from fedlib.federation.bundles import Bundle, Tensors, average, copy_of
 from fedlib.federation.client import Batch, Client
 from fedlib.federation.settings import TrainSettings
 from fedlib.models.classifiers import Classifier, Shape, classifier
+from fedlib_support.checking import Checked
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Method:
 
     class Options(Checked):
         """The method's own settings, each with a default."""
+
+    needs = ""  # what it takes for the method to act: the advice for a run in which it never did
 
     def __init__(self, task: Task, options: Any = None) -> None:
         self.task = task

@@ -10,13 +10,13 @@ from threading import Event
 import torch
 from torch import Tensor
 
-from data_prep.errors import RunError
 from fedlib.federation.bundles import Bundle, Tensors, size_in_bytes
 from fedlib.federation.client import Client
 from fedlib.federation.devices import as_input, place, rest, send
 from fedlib.federation.method import Method
 from fedlib.federation.randomness import generator_for, seeded
 from fedlib.models.classifiers import Classifier
+from fedlib_support.errors import RunError
 
 
 class DivergedError(RunError, FloatingPointError):

@@ -11,6 +11,7 @@ from fedlib.methods.fedcb import FedCB
 from fedlib.methods.fedprox import FedProx
 from fedlib.methods.frozen import FrozenETF, FrozenRandom
 from fedlib.methods.lff import LfF
+from fedlib.methods.mixing import Mixing as Mixing  # the base of a reader's own mixing
 from fedlib.methods.mixup import Mixup
 from fedlib.methods.moon import Moon
 from fedlib.methods.scaffold import Scaffold
@@ -35,3 +36,25 @@ METHODS: dict[str, type[Method]] = {
     "fedcb": FedCB,
     "fedbeal+fedcb": FedBEALFedCB,
 }
+
+_LABELS = {
+    "solo": "SOLO",
+    "fedavg": "FedAvg",
+    "lff": "LfF",
+    "softcon": "SoftCon",
+    "disent": "Lee et al.",
+    "fedprox": "FedProx",
+    "scaffold": "SCAFFOLD",
+    "moon": "MOON",
+    "fedbn": "FedBN",
+    "fedbeal": "FedBEAL",
+    "frozen-random": "frozen random",
+    "frozen-etf": "frozen ETF",
+    "fedcb": "FedCB",
+    "fedbeal+fedcb": "FedBEAL + FedCB",
+}
+
+
+def label(method: str) -> str:
+    """A method's name in tables and figures. A reader's own never takes a built-in one's."""
+    return _LABELS.get(method, f"own {method}" if method in _LABELS.values() else method)

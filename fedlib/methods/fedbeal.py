@@ -31,6 +31,7 @@ class FedBEAL(Mixing):
         bea_lr: float = Field(0.01, gt=0, le=1e30)
 
     options: Options
+    needs = Mixing.needs + " A client does not mix in its first round."
 
     def ready(self, client: Client) -> bool:
         # The local teacher is the client's model of its last round, so there must have been one.

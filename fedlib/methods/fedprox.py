@@ -13,6 +13,10 @@ class FedProx(Method):
         mu: float = Field(0.01, ge=0)
 
     options: Options
+    needs = "It needs mu above 0."
+
+    def begin(self, client: Client) -> None:
+        client.record("acted", self.options.mu > 0)
 
     def loss(self, client: Client, batch: Batch) -> Tensor:
         start = client.received["model"]

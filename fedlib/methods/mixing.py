@@ -18,6 +18,7 @@ class Mixing(Method):
         pairs: Literal["any", "different"] = "any"
 
     options: Options
+    needs = "It mixes only after warmup_rounds, and with augmented_share above 0."
 
     def modulator(self, client: Client, x_i: Tensor, x_j: Tensor) -> Tensor:
         raise NotImplementedError
@@ -33,9 +34,10 @@ class Mixing(Method):
         return (differs + client.rand(len(labels), len(labels))).argmax(dim=1)
 
     def augment(self, client: Client, batch: Batch) -> Batch:
-        if not self.ready(client):
-            return batch
-        if torch.rand((), generator=client.generator) >= self.options.augmented_share:
+        share = self.options.augmented_share
+        mixing = self.ready(client) and bool(torch.rand((), generator=client.generator) < share)
+        client.record("acted", mixing)
+        if not mixing:
             return batch
         x_i, x_j = batch.images, batch.images[self.partners(client, batch.labels)]
         with torch.no_grad():

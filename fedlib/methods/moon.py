@@ -20,6 +20,7 @@ class Moon(Method):
         temperature: float = Field(0.5, gt=0)
 
     options: Options
+    needs = "It needs mu above 0, and a client's second round."
 
     def build_model(self) -> Classifier:
         """The head sits on a two-layer projection z."""
@@ -33,6 +34,7 @@ class Moon(Method):
     def begin(self, client: Client) -> None:
         # In a client's first round the two are the same, and the term has no gradient.
         self.others = client.frozen_model(), client.frozen_model(client.state.get("previous"))
+        client.record("acted", "previous" in client.state and self.options.mu > 0)
 
     def loss(self, client: Client, batch: Batch) -> Tensor:
         z = client.model.encoder(batch.images)

@@ -16,6 +16,8 @@ def zeros_like(model: Classifier) -> Tensors:
 
 
 class Scaffold(Method):
+    needs = "Its variates are zero until the second round."
+
     def initial_state(self, model: Classifier) -> Bundle:
         return super().initial_state(model) | {"variate": zeros_like(model)}
 
@@ -25,6 +27,7 @@ class Scaffold(Method):
             client.state.setdefault("variate", zeros_like(client.model)),
         )
         correction = {name: c[name] - c_i[name] for name in c}
+        client.record("acted", client.round > 1)
         self.gradient_sum, self.steps = zeros_like(client.model), 0
 
         def correct(*_: object) -> None:

@@ -1,1 +1,1 @@
-"""Networks: classifiers, U-Nets and text encoders."""
+"""Networks: classifiers and text encoders."""

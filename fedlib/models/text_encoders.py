@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_prep.errors import InputError
+from fedlib_support.errors import InputError
 
 Encoder = Callable[[list[str]], Tensor]
 

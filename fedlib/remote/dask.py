@@ -11,12 +11,13 @@ from pathlib import Path
 import torch
 from filelock import FileLock, Timeout
 
-from data_prep.errors import InputError
-from data_prep.files import cache_folder, write_whole
-from fedlib.experiments.plan import Plan
-from fedlib.experiments.run import complete, prepare
-from fedlib.experiments.store import RECORD, Run, load_run
+from fedlib.federation.rounds import DivergedError
 from fedlib.remote import require
+from fedlib.runs.plan import Plan
+from fedlib.runs.run import complete, finished_run, prepare
+from fedlib.runs.store import DIVERGED, RECORD, Run, read_record
+from fedlib_support.errors import InputError
+from fedlib_support.files import cache_folder, write_whole
 
 _ONE_RUN_A_PROCESS = threading.Lock()  # a run sets PyTorch's thread count, which is global
 
@@ -41,7 +42,10 @@ def on_dask(plans: list[Plan], out: Path, address: str) -> Iterator[tuple[int, R
                 name, files = future.result()
                 for file in sorted(files, key=lambda file: file == RECORD):  # the record last
                     write_whole(out / name / file, files[file])
-                yield number, replace(load_run(out / name, plans[number].method), reused=not files)
+                if DIVERGED in files:
+                    why = str(read_record(out / name / DIVERGED).caveat)
+                    raise DivergedError(why.removeprefix("diverged: "))
+                yield number, replace(finished_run(out / name, plans[number]), reused=not files)
             except Exception as error:
                 yield number, error
 
@@ -52,8 +56,10 @@ def _train(plan: Plan, finished: frozenset[str]) -> tuple[str, dict[str, bytes]]
         job = prepare(plan)
         if job.name in finished:
             return job.name, {}
-        path = complete(job, scratch, progress=False).path
-        return job.name, {file.name: file.read_bytes() for file in path.glob("[!.]*")}
+        with suppress(DivergedError):  # its record goes back too
+            complete(job, scratch, progress=False)
+        files = Path(scratch, job.name).glob("[!.]*")
+        return job.name, {file.name: file.read_bytes() for file in files}
 
 
 @contextmanager

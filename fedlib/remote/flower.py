@@ -15,15 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_prep.errors import InputError, RunError
-from fedlib.experiments.plan import Plan, make_plan
-from fedlib.experiments.run import Prepared, complete, prepare
 from fedlib.federation.bundles import Bundle
 from fedlib.federation.devices import worker_pool
 from fedlib.federation.packing import pack, unpack
 from fedlib.federation.rounds import Federation, Visit
 from fedlib.models.classifiers import Classifier
 from fedlib.remote import require
+from fedlib.runs.plan import Plan, make_plan
+from fedlib.runs.run import Prepared, complete, prepare
+from fedlib_support.errors import InputError, RunError
 
 require("flwr", "flower")
 

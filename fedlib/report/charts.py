@@ -9,28 +9,26 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedlib.report.comparison import Row, Table
 from fedlib.report.plots import band, plain
 from fedlib.report.style import colour
+from fedlib.studies.table import Table
 
 
 def dots(table: Table, metric: str = "accuracy") -> Figure:
     """A dot a seed, and an open diamond for the published accuracy."""
-    rows, theirs, printed = table.rows, table.as_published(), table.text(metric)
+    rows, printed = table.rows, table.text(metric)
     size = (3 + 3 * len(table.columns), 1.5 + 0.25 * len(rows))
     figure, axes = _panels(table.title, table.columns, size)
     for ax, column in zip(axes, table.columns, strict=True):
         ax.scatter([], [], color="black", s=25, label="ours: a dot a seed")
         for y, row in enumerate(rows):
             scores = 100 * table.scores(row, column, metric)
-            ax.scatter(scores, [y] * len(scores), color=colour(row.method), s=25, zorder=3)
+            ax.scatter(scores, [y] * len(scores), color=colour(table.methods[row]), s=25, zorder=3)
             if scores.empty:
                 word, edge = printed[column].iloc[y], ax.get_yaxis_transform()
                 ax.text(0.01, y, word, va="center", size=8, color="grey", transform=edge)
-        shown = theirs[(theirs["column"] == column) & theirs["row"].isin(rows)]
-        if metric == "accuracy" and len(shown):
-            x = pd.to_numeric(shown["accuracy_per_cent"], errors="coerce")
-            y_of = [rows.index(row) for row in shown["row"]]
+        if (theirs := printed.get(f"{column}, published")) is not None:
+            x, y_of = pd.to_numeric(theirs, errors="coerce"), range(len(rows))
             ax.scatter(
                 x, y_of, marker="D", s=45, facecolors="none", edgecolors="black", label="published"
             )
@@ -49,19 +47,20 @@ def dots(table: Table, metric: str = "accuracy") -> Figure:
 
 def curves(table: Table) -> Figure:
     """Accuracy by round: the mean over seeds, in a band from the lowest to the highest."""
-    columns = sorted({column for (_, column), runs in table.cells.items() if runs})
+    columns = [c for c in table.columns if any((row, c) in table.cells for row in table.rows)]
     figure, axes = _panels(table.title, columns, (2.5 + 4 * len(columns), 4))
     lines = {}
     for ax, column in zip(axes, columns, strict=True):
         for row in table.rows:
-            runs = [run for run in table.cells.get((row, column), []) if not run.caveat]
+            runs = [run for run in table.cells.get((row, column), []) if run.applicable]
+            runs, method = [run for run in runs if run.curve], table.methods[row]
             if runs:
                 seeds = [pd.Series(run.curve, range(1, len(run.curve) + 1)) for run in runs]
-                others = [other for other in table.rows if other.method == row.method]
+                others = [other for other in table.rows if table.methods[other] == method]
                 dashes = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))[others.index(row) % 5]
-                lines[row] = band(ax, seeds, colour(row.method), linestyle=dashes, linewidth=1.5)
+                lines[row] = band(ax, seeds, colour(method), linestyle=dashes, linewidth=1.5)
         ax.set(xlabel="round")
-    watched = "test" if table.results[0].val_accuracy is None else "validation"
+    watched = "validation" if any(r.val_accuracy is not None for r in table.results) else "test"
     axes[0].set(ylabel=f"{watched} accuracy (%)")
     figure.legend(
         lines.values(), _names(lines), loc="outside right center", frameon=False, fontsize=9
@@ -73,11 +72,11 @@ def _panels(title: str, columns: list[str], size: tuple[float, float]) -> tuple[
     figure = plt.figure(figsize=size, layout="constrained")
     axes = figure.subplots(1, len(columns), sharex=True, sharey=True, squeeze=False)[0]
     for ax, column in zip(axes, columns, strict=True):
-        ax.set_title(column)
+        ax.set_title(plain([column])[0])
     figure.suptitle(plain([fill(title, 70)])[0])
     sns.despine(figure)
     return figure, list(axes)
 
 
-def _names(rows: Iterable[Row]) -> list[str]:
-    return plain(shorten(str(row), 48, placeholder=" ...)") for row in rows)
+def _names(rows: Iterable[str]) -> list[str]:
+    return plain(shorten(row, 48, placeholder=" ...)") for row in rows)

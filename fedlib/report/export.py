@@ -8,11 +8,11 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from tabulate import tabulate
 
-from data_prep.errors import InputError, unknown
-from fedlib.experiments.results import METRICS
 from fedlib.report import charts
-from fedlib.report.claims import scorecard
-from fedlib.report.comparison import Table
+from fedlib.studies.results import METRICS
+from fedlib.studies.table import Table
+from fedlib.studies.verdicts import scorecard
+from fedlib_support.errors import InputError, unknown
 
 TEX = {"±": r"$\pm$", "β": r"$\beta$", "α": r"$\alpha$", "\\": r"\textbackslash{}"}
 TEX |= {sign: rf"\{sign}" for sign in "&%$#_{}"} | {sign: rf"\{sign}{{}}" for sign in "~^"}
@@ -20,6 +20,8 @@ TEX |= {sign: rf"\{sign}" for sign in "&%$#_{}"} | {sign: rf"\{sign}{{}}" for si
 
 def markdown(frame: pd.DataFrame, text_columns: int = 1) -> str:
     """The columns after the first `text_columns` hold numbers, and stand to the right."""
+    if frame.empty:
+        return ""
     sides = ["left" if n < text_columns else "right" for n in range(frame.shape[1])]
     cells = frame.astype(str).replace(r"\|", r"\|", regex=True).to_numpy().tolist()
     padded = tabulate(cells, list(frame), "pipe", disable_numparse=True, colalign=sides)
@@ -50,10 +52,11 @@ def numbers(table: Table, metric: str) -> pd.DataFrame:
         for row in table.rows:
             scores = 100 * table.scores(row, column, metric)
             lines.append({
-                "method": str(row), "condition": column, "seeds": len(scores),
+                "method": row, "condition": column, "seeds": len(scores),
                 f"{metric}_mean": scores.mean(), f"{metric}_sd": scores.std(),
-                "note": "" if len(scores) else printed[column][str(row)],
-                "published_accuracy": printed.get(f"{column}, published", {}).get(str(row), ""),
+                "note": "" if len(scores) else printed[column][row],
+                "published_accuracy": printed.get(f"{column}, published", {}).get(row, ""),
+                "diverged": table.diverged(row, column),
             })  # fmt: skip
     return pd.DataFrame(lines).round(3)
 
@@ -79,6 +82,7 @@ def write_report(tables: Sequence[Table], out: Path, metric: str = "accuracy") -
                 parts.append(f"![{kind}]({name}-{kind}.png)")
     claims = scorecard(tables)
     claims.to_csv(out / "claims.csv", index=False)
-    parts += ["## Claims", markdown(claims, len(claims.columns))]
+    if len(claims):
+        parts += ["## Claims", markdown(claims, len(claims.columns))]
     (out / "report.md").write_text("\n\n".join(["# Report", *parts]) + "\n", encoding="utf-8")
     return "\n\n".join(part for part in parts if not part.startswith("!["))

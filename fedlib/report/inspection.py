@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from data_prep.errors import InputError
 from data_prep.inspection import SIZE, inspect
 from data_prep.own import prepare
 from fedlib.report.pictures import one_of_each, sheet
 from fedlib.report.plots import heatmap, plain
+from fedlib_support.errors import InputError
 
 LISTED, PICTURED_CLASSES, PICTURED_SITES = 20, 16, 6
 

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from data_prep import FederatedData, Split
 from fedlib.bea import mix
-from fedlib.experiments.store import Run
 from fedlib.report.plots import plain
+from fedlib.runs.store import Run
 
 
 def sheet(

@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from data_prep import FederatedData
-from fedlib.experiments.store import Run
 from fedlib.report.style import colour, label
 from fedlib.report.tables import by_method
+from fedlib.runs.store import Run
 
 CURVES = {"val_accuracy": "validation accuracy (%)", "test_accuracy": "test accuracy (%)"}
 

@@ -5,34 +5,34 @@ import warnings
 import pandas as pd
 import seaborn as sns
 
+from fedlib.methods import label
+
+__all__ = ["colour", "label", "use_style"]
+
 # Colours from the palettes of Okabe and Ito, and of Paul Tol.
-METHODS = {
-    "solo": ("SOLO", "#999999"),
-    "fedavg": ("FedAvg", "#0072B2"),
-    "lff": ("LfF", "#332288"),
-    "softcon": ("SoftCon", "#117733"),
-    "disent": ("Lee et al.", "#AA4499"),
-    "fedprox": ("FedProx", "#56B4E9"),
-    "scaffold": ("SCAFFOLD", "#999933"),
-    "moon": ("MOON", "#44AA99"),
-    "fedbn": ("FedBN", "#661100"),
-    "mixup": ("mixup", "#E69F00"),
-    "cutmix": ("cutmix", "#DDCC77"),
-    "fedbeal": ("FedBEAL", "#D55E00"),
-    "frozen-random": ("frozen random", "#CC79A7"),
-    "frozen-etf": ("frozen ETF", "#555555"),
-    "fedcb": ("FedCB", "#009E73"),
-    "fedbeal+fedcb": ("FedBEAL + FedCB", "#882255"),
+COLOURS = {
+    "solo": "#999999",
+    "fedavg": "#0072B2",
+    "lff": "#332288",
+    "softcon": "#117733",
+    "disent": "#AA4499",
+    "fedprox": "#56B4E9",
+    "scaffold": "#999933",
+    "moon": "#44AA99",
+    "fedbn": "#661100",
+    "mixup": "#E69F00",
+    "cutmix": "#DDCC77",
+    "fedbeal": "#D55E00",
+    "frozen-random": "#CC79A7",
+    "frozen-etf": "#555555",
+    "fedcb": "#009E73",
+    "fedbeal+fedcb": "#882255",
 }
-
-
-def label(method: str) -> str:
-    return METHODS.get(method, (method,))[0]
 
 
 def colour(method: str) -> str:
     """A reader's own method is black."""
-    return METHODS.get(method, ("", "#000000"))[1]
+    return COLOURS.get(method, "#000000")
 
 
 def use_style() -> None:

@@ -1,11 +1,14 @@
 """Runs as tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import pandas as pd
 
-from fedlib.experiments.store import Run
 from fedlib.report.style import label
+from fedlib.runs.store import Run
+from fedlib.studies.naming import differences, spelt
+from fedlib.studies.results import result_of
+from fedlib.studies.table import mean_and_spread
 
 HEADINGS = {
     "accuracy": "accuracy",
@@ -16,12 +19,6 @@ HEADINGS = {
 }
 
 
-def mean_and_spread(fractions: Sequence[float], digits: int = 1) -> str:
-    """Per cent, with the standard deviation where there is more than one value."""
-    values = 100 * pd.Series(fractions)
-    return f"{values.mean():.{digits}f}" + f" ± {values.std():.{digits}f}" * (len(values) > 1)
-
-
 def by_method(runs: Iterable[Run]) -> dict[str, list[Run]]:
     groups: dict[str, list[Run]] = {}
     for run in runs:
@@ -29,18 +26,31 @@ def by_method(runs: Iterable[Run]) -> dict[str, list[Run]]:
     return groups
 
 
+def by_row(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    """The runs that differ only in their seeds, named by the method and how they differ from its
+    other runs."""
+    rows: dict[str, list[Run]] = {}
+    for method, own in by_method(runs).items():
+        results = [result_of(run) for run in own]
+        facts = [result.deciding | {"seed": None, "data": result.data} for result in results]
+        for run, found in zip(own, differences(facts), strict=True):
+            rows.setdefault(label(method) + f" ({spelt(found)})" * bool(found), []).append(run)
+    return rows
+
+
 def accuracy_table(runs: Iterable[Run]) -> pd.DataFrame:
     """A row a method: test metrics in per cent, over its seeds. N/A where it had nothing to do."""
     rows = {}
-    for method, own in by_method(runs).items():
+    for name, own in by_row(runs).items():
+        valid = [run for run in own if result_of(run).applicable]
         row = {
-            heading: "N/A" if own[0].caveat else mean_and_spread([r.metrics[name] for r in own])
-            for name, heading in HEADINGS.items()
-            if all(name in run.metrics for run in own)
+            heading: mean_and_spread([run.metrics[metric] for run in valid]) if valid else "N/A"
+            for metric, heading in HEADINGS.items()
+            if all(metric in run.metrics for run in own)
         }
         last = own[0].settings["select"] == "last"
-        rows[label(method)] = row | {
-            "seeds": len(own),
+        rows[name] = row | {
+            "seeds": len(valid or own),
             "round": "last" if last else "by validation",
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(columns="test, %")
@@ -49,7 +59,10 @@ def accuracy_table(runs: Iterable[Run]) -> pd.DataFrame:
 def seed_table(runs: Iterable[Run], metric: str = "accuracy") -> pd.DataFrame:
     """A row a seed and a column a method, in per cent. A seed fixes the partition too."""
     columns = {
-        label(method): {run.settings["seed"]: 100 * run.metrics[metric] for run in own}
-        for method, own in by_method(runs).items()
+        name: {
+            run.settings["seed"]: 100 * run.metrics[metric] if result_of(run).applicable else None
+            for run in own
+        }
+        for name, own in by_row(runs).items()
     }
-    return pd.DataFrame(columns).rename_axis("seed")
+    return pd.DataFrame(columns, dtype=float).rename_axis("seed")

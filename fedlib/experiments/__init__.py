@@ -1,1 +1,0 @@
-"""Settings and presets, one run, the run store, and sweeps."""

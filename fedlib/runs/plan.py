@@ -1,0 +1,131 @@
+"""From names and keywords to checked settings, before any data is read."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from data_prep import DataSettings
+from data_prep.recipes import RECIPES
+from data_prep.sources import is_path
+from fedlib.federation.devices import find_device
+from fedlib.federation.method import Method
+from fedlib.federation.settings import TrainSettings
+from fedlib.methods import METHODS
+from fedlib.models.classifiers import ENCODERS
+from fedlib.runs.presets import DATASETS, PRESETS, Values, preset_values
+from fedlib_support.checking import Checked, checked
+from fedlib_support.errors import InputError, lookup, unknown
+
+MethodOrName = str | type[Method]
+
+
+@dataclass(frozen=True)
+class Plan:
+    dataset: str
+    preset: str
+    method: type[Method]
+    data: DataSettings
+    train: TrainSettings
+    options: Checked
+    given: tuple[str, ...]  # the settings that the caller named
+
+    @property
+    def device(self) -> torch.device:
+        """Looked for when asked, as a plan may be carried out on another machine."""
+        return find_device(self.train.device)
+
+    @property
+    def method_name(self) -> str:
+        own = self.method.__name__
+        return _names().get(self.method, f"own-{own}" if own in METHODS else own)
+
+    @property
+    def settings(self) -> Values:
+        """Every setting that this run reads."""
+        data = self.data.model_dump(exclude=_idle(self.data))
+        return data | self.train.model_dump() | self.options.model_dump()
+
+
+def find_method(method: MethodOrName) -> type[Method]:
+    if isinstance(method, str):
+        return lookup("method", method, METHODS)
+    if not (inspect.isclass(method) and issubclass(method, Method)):
+        raise InputError(f"method must be a name or a subclass of fedlib.Method, not {method!r}.")
+    return method
+
+
+def setting_groups(methods: Iterable[MethodOrName] = ()) -> list[type[Checked]]:
+    """The classes that define settings: the general ones, then those of `methods` and the rest."""
+    options = [find_method(method).Options for method in (*methods, *METHODS)]
+    return [DataSettings, TrainSettings, *options]
+
+
+def setting_names(methods: Iterable[MethodOrName] = ()) -> set[str]:
+    return {name for group in setting_groups(methods) for name in group.model_fields}
+
+
+def make_plan(
+    dataset: str | Path, method: MethodOrName, preset: str, given: Values, remote: bool = False
+) -> Plan:
+    """Check everything. A setting that only other methods or recipes read is left out."""
+    chosen = find_method(method)
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    if isinstance(dataset, Path) or (
+        isinstance(dataset, str) and dataset not in DATASETS and is_path(dataset)
+    ):
+        dataset = os.path.abspath(Path(dataset).expanduser())  # noqa: PTH100 (resolve() would follow links)
+        if not Path(dataset).exists():
+            raise InputError(f"There is no file or folder {dataset}.")
+    else:
+        lookup("data set", dataset, DATASETS)
+    groups = setting_groups([chosen])
+    for name in given:
+        owners = [group for group in groups if name in group.model_fields]
+        if not owners:
+            raise unknown("setting", name, setting_names([chosen]))
+        checked(owners[0], {"source": "", name: given[name]})
+
+    alpha = checked(DataSettings, {"source": "", "alpha": given.get("alpha")}).alpha
+    values = preset_values(dataset, _nearest_built_in(chosen), preset, alpha) | given
+    data, train = checked(DataSettings, values), checked(TrainSettings, values)
+    lookup("recipe", data.recipe, RECIPES)
+    lookup("model", train.model, ENCODERS)
+    if train.select == "validation" and not data.validation and "select" not in given:
+        train = train.model_copy(update={"select": "last"})
+    if train.select == "validation" and not data.validation:
+        raise InputError("select='validation' needs validation images: set validation above 0.")
+    if not remote:
+        find_device(train.device)
+    return Plan(dataset, preset, chosen, data, train, checked(chosen.Options, values), tuple(given))
+
+
+def warn_of_unused(given: Iterable[str], plans: list[Plan]) -> None:
+    used = {name for plan in plans for name in plan.settings}
+    if unused := sorted(set(given) - used):
+        names = ", ".join(dict.fromkeys(f"{p.method_name} on {p.dataset}" for p in plans))
+        warnings.warn(f"Ignored, as {names} has no use for it: {', '.join(unused)}.", stacklevel=3)
+
+
+def _names() -> dict[type[Method], str]:
+    return {method: name for name, method in METHODS.items()}
+
+
+def _nearest_built_in(method: type[Method]) -> str:
+    """Whose tuned values a method gets. `Method` itself does what FedAvg does."""
+    names = _names()
+    return next((names[base] for base in method.__mro__ if base in names), "fedavg")
+
+
+def _idle(data: DataSettings) -> set[Any]:
+    """The data settings that have no effect under this recipe and partition."""
+    idle = {name for recipe in RECIPES.values() if recipe for name in recipe.settings}
+    recipe = RECIPES[data.recipe]
+    idle = idle - set(recipe.settings) if recipe else idle | {"bias_ratio", "bias_maps"}
+    return idle if data.alpha else idle | {"min_client_images"}

@@ -1,0 +1,146 @@
+"""A finished run, as a folder and as an object. The format is described in docs/reference.md."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from fedlib.federation.bundles import Bundle, flatten, unflatten
+from fedlib.federation.method import Method, Task
+from fedlib.federation.randomness import seeded
+from fedlib.federation.settings import TrainSettings
+from fedlib.methods import METHODS
+from fedlib.models.classifiers import ClientModels
+from fedlib_support.checking import checked
+from fedlib_support.errors import InputError
+from fedlib_support.files import write_whole
+
+FORMAT = 1
+RECORD = "run.json"  # written last: a folder that has it is finished
+DIVERGED = "diverged.json"  # the record of a run that has no scores
+
+
+@dataclass
+class Run:
+    path: Path
+    dataset: str
+    method: str
+    preset: str
+    settings: dict[str, Any] = field(repr=False)
+    metrics: dict[str, float]
+    selected_round: int = field(repr=False)
+    caveat: str | None = field(repr=False)
+    data: dict[str, Any] = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False)
+    method_class: type[Method] | None = field(default=None, repr=False)
+    resumed_from_round: int = field(default=0, repr=False)
+    reused: bool = field(default=False, repr=False)  # found finished, and not trained by this call
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """A row a round."""
+        return self._table("history", self.settings["rounds"])
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """A row a client: what it held, and its accuracy on the test set."""
+        return self._table("clients", self.settings["clients"])
+
+    @cached_property
+    def predictions(self) -> Tensor:
+        """(models, test images): the predicted classes."""
+        return self._tensors("predictions")["test"]["predictions"]
+
+    @cached_property
+    def snapshots(self) -> dict[int, dict[str, Tensor]]:
+        """What the method left for pictures, by round."""
+        return dict(sorted((int(r), part) for r, part in self._tensors("snapshots").items()))
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """The scored model, on the CPU in eval mode; a `ClientModels` if there is one a client."""
+        method = self.method_class or METHODS.get(self.method, Method)
+        shape, settings = tuple(self.data["shape"]), checked(TrainSettings, self.settings)
+        task = Task(self.data["classes"], shape, self.settings["clients"], settings)
+        builder = method(task, checked(method.Options, self.settings))
+        weights, models = self._tensors("model"), []
+        if not weights:
+            raise InputError(f"{self.path} has no model: the weights stayed with the clients.")
+        for number in range(len(weights)):
+            with seeded("loading"):
+                models.append(builder.restore_model(weights[str(number)]))
+            try:
+                models[-1].load_state_dict(weights[str(number)])
+            except RuntimeError:
+                raise InputError(
+                    f"The weights in {self.path} do not fit {method.__name__}'s model. If "
+                    f"{self.method} is your own method, pass its class: load_run(path, method=...)."
+                ) from None
+        return (ClientModels(models) if builder.personal(models[0]) else models[0]).eval()
+
+    def check(self) -> None:
+        """Raise an `InputError` if one of the run's files is missing or cut short."""
+        _ = self.history, self.clients
+        for name in ("model", "predictions", "snapshots"):
+            with _reading(self.path / f"{name}.safetensors") as path, safe_open(path, "pt"):
+                pass
+
+    def _table(self, name: str, rows: int) -> pd.DataFrame:
+        with _reading(self.path / f"{name}.csv") as path:
+            table = pd.read_csv(io.BytesIO(content := path.read_bytes()))
+            if len(table) != rows or not content.endswith(b"\n"):
+                raise ValueError(f"it should have {rows} whole rows")
+            return table
+
+    def _tensors(self, name: str) -> Bundle:
+        with _reading(self.path / f"{name}.safetensors") as path:
+            return unflatten(load(path.read_bytes()))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Remove its folder and run again.") from None
+
+
+def save_run(
+    path: Path, record: dict[str, Any], tables: dict[str, pd.DataFrame], tensors: dict[str, Bundle]
+) -> None:
+    for name, table in tables.items():
+        write_whole(path / f"{name}.csv", table.to_csv(index=False).encode())
+    for name, bundle in tensors.items():
+        write_whole(path / f"{name}.safetensors", save(flatten(bundle)))
+    write_record(path / RECORD, record)
+    (path / DIVERGED).unlink(missing_ok=True)
+
+
+def write_record(file: Path, record: dict[str, Any]) -> None:
+    write_whole(file, json.dumps({"format": FORMAT} | record, indent=1).encode())
+
+
+def read_record(file: Path, method: type[Method] | None = None) -> Run:
+    with _reading(file):
+        record = dict(json.loads(file.read_bytes()))
+        if (version := record.pop("format")) <= FORMAT:
+            return Run(file.parent, **record, method_class=method)
+    raise InputError(f"{file} has format {version}, newer than this fedlib's {FORMAT}. Upgrade.")
+
+
+def load_run(path: str | Path, method: type[Method] | None = None) -> Run:
+    """Open a finished run. Pass `method` only for one of your own that changes the architecture."""
+    path = Path(path).expanduser().resolve()
+    if not (path / RECORD).is_file():
+        why = "it diverged" if (path / DIVERGED).is_file() else f"it has no {RECORD}"
+        raise InputError(f"{path} is not a finished run: {why}.")
+    return read_record(path / RECORD, method)

@@ -1,0 +1,1 @@
+"""Many runs: declared studies, sweeps, result rows, their tables, and verdicts."""

@@ -1,0 +1,185 @@
+"""Running studies: a run for each cell and seed, and a row of results for each run."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from data_prep.sources import is_path, open_source
+from fedlib.assets import shipped
+from fedlib.federation.devices import find_device
+from fedlib.federation.rounds import DivergedError
+from fedlib.runs.plan import Plan, make_plan, warn_of_unused
+from fedlib.runs.presets import Values
+from fedlib.runs.run import Prepared, complete, prepare
+from fedlib.runs.store import DIVERGED, Run, read_record
+from fedlib.runs.training import record_of
+from fedlib.studies.naming import column_of, short
+from fedlib.studies.results import (
+    METRICS,
+    RUNS,
+    TRIALS,
+    Place,
+    Result,
+    add_place,
+    add_results,
+    deciding,
+    load_results,
+    result_of,
+)
+from fedlib.studies.study import BUILT_IN, ONLY_AT_PAPER, Study, built_in, read_study
+from fedlib_support.errors import InputError, unknown
+
+TUNING = "tuning"  # the trials that ship, run again with their own settings
+ABLATIONS = "ablations"  # the rows of these two studies that change a method's settings:
+ABLATED = ("colored-mnist", "fashion-mnist")
+
+
+class Job(NamedTuple):
+    plan: Plan
+    title: str
+    place: Place = Place()  # none, if the run is outside any study
+    trial: bool = False
+
+
+def reproduce(
+    names: list[str],
+    preset: str | None,
+    out: Path,
+    results: Path,
+    settings: Values,
+    missing: bool = False,
+) -> list[str]:
+    """Train the studies' runs in `out`, and keep a row of each in the folder `results`.
+
+    With `missing`, a run is skipped if it has a row there on the same data, whatever code made it.
+    The runs on data that has not been imported are skipped too, and the reasons returned.
+    """
+    if not names:
+        names = [name for name in BUILT_IN if preset == "paper" or name not in ONLY_AT_PAPER]
+        names += [TUNING] * (preset in (None, "cpu"))
+    jobs = [job for name in names for job in jobs_of(name, preset, settings)]
+    for job in jobs:
+        find_device(job.plan.train.device)
+    absent = _absent_sources([job.plan for job in jobs])
+    for reason in absent.values():
+        print(f"Skipping the runs that need it: {reason}", file=sys.stderr)
+    ours = load_results() + load_results(TRIALS)
+    files = {False: results / RUNS.name, True: results / TRIALS.name}
+    kept = [row for f in files.values() if missing and f.exists() for row in load_results(f)]
+    done = {(row.cell, row.identity): row for row in kept}
+    for number, job in enumerate(jobs, 1):
+        if _sources(job.plan) & absent.keys():
+            continue
+        prepared = prepare(job.plan)
+        result = done.get((job.place.cell, _identity(prepared)))
+        if result is None:
+            print(f"[{number}/{len(jobs)}] {job.title}", file=sys.stderr)
+            result = measure(prepared, out, job.place, job.trial)
+            before = [f"shipped ({r.data_copy}): {_score(r)}" for r in _rows_of(job.plan, ours)]
+            print(f"  {'; '.join([_score(result), *before])}", file=sys.stderr)
+        elif result.declaration == job.place.declaration:
+            continue
+        add_results(files[job.trial], [result.placed(job.place)])
+    return list(absent.values())
+
+
+def measure(job: Prepared, out: Path, place: Place, trial: bool = False) -> Result:
+    """A run's row. That it diverged is a result too. A trial's row says nothing of the test set."""
+    try:
+        run = complete(job, out, progress=True)
+    except DivergedError:
+        run = read_record(out.expanduser() / job.name / DIVERGED)
+    if place.study:
+        add_place(run.path, place)
+    hidden = [name for name in METRICS if trial and name != "val_accuracy"]
+    return result_of(run).placed(place).model_copy(update=dict.fromkeys(hidden))
+
+
+def jobs_of(name: str, preset: str | None, settings: Values) -> Iterator[Job]:
+    """The runs of a built-in study, or of a study's file."""
+    path = Path(name).expanduser()
+    if name == TUNING:
+        for trial in load_results(TRIALS):
+            plan = make_plan(trial.dataset, trial.method, trial.preset, trial.deciding | settings)
+            yield Job(plan, f"Trial on {plan.dataset}, {column_of(plan.settings)}", trial=True)
+    elif name == ABLATIONS:
+        for study in map(built_in().__getitem__, ABLATED):
+            rows = {name: row for name, row in study.rows.items() if row.settings}
+            yield from _cells(study.model_copy(update={"rows": rows}), preset, settings)
+    elif name in BUILT_IN:
+        # The calibration is the one part of the `cpu` tables that has the paper's size.
+        own_size = (name, preset) == ("calibration", "cpu")
+        yield from _cells(built_in()[name], None if own_size else preset, settings)
+    elif path.stem in BUILT_IN and path.resolve() == (shipped("studies") / path.name).resolve():
+        yield from jobs_of(path.stem, preset, settings)
+    elif is_path(name):
+        yield from _cells(read_study(path), preset, settings, path.parent)
+    else:
+        choices = unknown("study", name, [*BUILT_IN, ABLATIONS, TUNING])
+        raise InputError(f"{choices} Or give the path of a .toml file.")
+
+
+def _cells(study: Study, preset: str | None, changes: Values, folder: Path = Path()) -> list[Job]:
+    """A run that `changes` make into another is outside the study."""
+    jobs, declared = [], dict[str, list[Plan]]()
+    for cell in study.cells():
+        plan, usual = (study.plan(cell, preset or "", own, folder) for own in (changes, {}))
+        place = Place(
+            study=study.name, row=cell.row, column=cell.column,
+            declaration=study if study.file else None,
+        )  # fmt: skip
+        inside = (plan.dataset, deciding(plan.settings)) == (
+            usual.dataset,
+            deciding(usual.settings),
+        )
+        title = f"{study.name}: {cell.row}, {cell.column}, seed {cell.seed}"
+        jobs.append(Job(plan, title, place if inside else Place()))
+        declared.setdefault(cell.row, []).append(plan)
+    for row, plans in declared.items():
+        warn_of_unused(study.rows[row].settings, plans)
+    general = [*changes, *study.settings, *(n for own in study.columns.values() for n in own)]
+    warn_of_unused(general, [job.plan for job in jobs])
+    if outside := sum(not job.place.study for job in jobs):
+        warnings.warn(
+            f"With the settings given, {outside} runs are outside the study {study.name}. They "
+            "will get a table, and no verdict.",
+            stacklevel=2,
+        )
+    return jobs
+
+
+def _identity(job: Prepared) -> str:
+    """That of the row which the run would have."""
+    return result_of(Run(Path(), **record_of(job.plan, job.data, None))).identity
+
+
+def _sources(plan: Plan) -> set[str]:
+    return {plan.data.source, *plan.settings.get("tiles", [])}
+
+
+def _absent_sources(plans: list[Plan]) -> dict[str, str]:
+    """The data sets that are not there, and why: at the start, and not hours later."""
+    absent = {}
+    for source in sorted({source for plan in plans for source in _sources(plan)}):
+        try:
+            if not is_path(source):
+                open_source(source)
+        except InputError as error:
+            absent[source] = str(error)
+    return absent
+
+
+def _rows_of(plan: Plan, results: list[Result]) -> list[Result]:
+    """The rows with this plan's settings, on any copy of the data."""
+    wanted = (short(plan.dataset), plan.method_name, plan.preset, deciding(plan.settings))
+    return [r for r in results if (r.dataset, r.method, r.preset, r.deciding) == wanted]
+
+
+def _score(result: Result) -> str:
+    if result.caveat:
+        return result.caveat
+    if result.accuracy is not None:
+        return f"test accuracy {result.accuracy:.2%}"
+    return f"validation accuracy {result.val_accuracy:.2%}"

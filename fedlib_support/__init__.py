@@ -1,0 +1,1 @@
+"""What any program needs: errors, checked settings, files, text and progress bars."""

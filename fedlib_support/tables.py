@@ -1,0 +1,65 @@
+"""CSV and TSV files, as spreadsheets and people write them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fedlib_support.errors import InputError
+from fedlib_support.text import key, read_text, unquoted
+
+SEPARATORS = ",;\t|"
+
+
+class NoHeader(InputError):
+    """No line names the required columns."""
+
+
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row that is not empty, with its line number. Every value stays text."""
+    lines, columns = read_text(path).split("\n"), (*required, *optional)
+    start, separator, header = _header(path, lines, required)
+    if twice := [column for column in columns if header.count(column) > 1]:
+        raise InputError(f"{path}, line {start + 1}: there are two columns named {twice[0]}.")
+    # Spaces between a closing quote and the separator would pass for a stray quote.
+    body = re.sub(
+        rf'" +(?={re.escape(separator)}|$)', '"', "\n".join(lines[start + 1 :]), flags=re.M
+    )
+    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            line, cells = start + 1 + reader.line_num, [cell.strip() for cell in cells]
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"{path}, line {line}: more values than the header has columns. Put "
+                    f"quotes around a value that contains {separator!r}."
+                )
+            if any(cells) and [_heading(cell) for cell in cells] != header:
+                yield line, {c: v for c, v in zip(header, cells, strict=False) if c in columns}
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line + 1}: a quote is out of place ({error}).") from None
+
+
+def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The first line that names the required columns: its index, its separator and its names."""
+    for index, line in enumerate(lines[:100]):
+        for separator in SEPARATORS:
+            cells = next(
+                csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
+            )
+            names = [_heading(cell) for cell in cells]
+            if set(required) <= set(names):
+                return index, separator, names
+    first = next((line for line in lines if line.strip()), "")
+    raise NoHeader(
+        f"{path} has no header with the columns {' and '.join(required)}, separated by a comma, a "
+        f"semicolon, a tab or a bar. It begins: {first[:80]!r}."
+    )
+
+
+def _heading(cell: str) -> str:
+    return key(unquoted(cell))
