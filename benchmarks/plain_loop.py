@@ -18,6 +18,14 @@ def plain_lenet() -> nn.Module:
     )
 
 
+def plain_epoch(model: nn.Module, own: TensorDataset, device: torch.device) -> None:
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=1e-5)
+    for images, labels in DataLoader(own, batch_size=64, shuffle=True):
+        optimizer.zero_grad()
+        F.cross_entropy(model(images.to(device)), labels.to(device)).backward()
+        optimizer.step()
+
+
 def plain_fedavg(
     model: nn.Module, clients: list[TensorDataset], rounds: int, device: torch.device
 ) -> None:
@@ -27,11 +35,7 @@ def plain_fedavg(
         average = dict.fromkeys(model.state_dict(), 0)
         for own in clients:
             local = deepcopy(model)
-            optimizer = torch.optim.SGD(local.parameters(), 0.01, 0.9, weight_decay=1e-5)
-            for images, labels in DataLoader(own, batch_size=64, shuffle=True):
-                optimizer.zero_grad()
-                F.cross_entropy(local(images.to(device)), labels.to(device)).backward()
-                optimizer.step()
+            plain_epoch(local, own, device)
             for name, weight in local.state_dict().items():
                 average[name] = average[name] + len(own) / total * weight
         model.load_state_dict(average)

@@ -12,20 +12,21 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import pandas as pd
 import torch
+from flower_fedavg import flower_seconds
 from own_data import peak_gb
 from plain_loop import plain_fedavg, plain_lenet
 from torch.utils.data import TensorDataset
 
 import fedlib
-from fedlib.federation.devices import find_device, usable_cores
+from fedlib.federation.devices import find_device, usable_cores, worker_pool
 from fedlib.methods import METHODS
-from fedlib.models.classifiers import classifier
 from fedlib.runs.plan import make_plan
 from fedlib.runs.provenance import hardware
 from fedlib.runs.run import complete, prepare
@@ -54,26 +55,46 @@ def train(method: str, **settings: Any) -> tuple[fedlib.Run, float]:
     return run, seconds
 
 
-def loop(rounds: int = 3, repeats: int = 3) -> Rows:
+def ratio(times: list[float], others: list[float]) -> str:
+    """The median of the turns' ratios, and their range."""
+    ratios = [time / other for time, other in zip(times, others, strict=True)]
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def loop(rounds: int = 3, repeats: int = 5) -> Rows:
     """Training images a second, by turns with a plain loop. A first turn only warms up."""
     data = fedlib.load_data("colored-mnist", "tutorial", **EVERYTHING)
     clients = [TensorDataset(own.floats(), own.labels) for own in data.clients]
-    networks = {
-        "plain, the textbook's layers": plain_lenet(),
-        "plain, fedlib's layers": classifier("lenet", data.shape, 10),
-    }
     torch.set_num_threads(usable_cores())
-    turns = [
-        {"fedlib": train("fedavg", **EVERYTHING, rounds=count)[1]}
-        | {n: timed(partial(plain_fedavg, m, clients, count, DEVICE)) for n, m in networks.items()}
-        for count in (1, *[rounds] * repeats)
-    ][1:]
-    for name in turns[0]:
-        speed = rounds * sum(map(len, clients)) / median(turn[name] for turn in turns)
-        gains = [turn[name] / turn["fedlib"] for turn in turns]
-        gain = f"{median(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"
+    times: dict[str, list[float]] = {"fedlib": [], "plain PyTorch": []}
+    for count in (1, *[rounds] * repeats):
+        times["fedlib"].append(train("fedavg", **EVERYTHING, rounds=count)[1])
+        times["plain PyTorch"].append(
+            timed(partial(plain_fedavg, plain_lenet(), clients, count, DEVICE))
+        )
+    times = {name: own[1:] for name, own in times.items()}
+    if find_spec("flwr") and DEVICE.type == "cpu":
+        times["Flower's FedAvg"] = [flower_seconds(data, rounds)] * repeats
+    for name, own in times.items():
+        speed = rounds * sum(map(len, clients)) / median(own)
         row = {"Loop": name, "Hardware": hardware(DEVICE), "Images a second": f"{speed:,.0f}"}
-        yield row | {"fedlib's gain": "" if name == "fedlib" else gain}
+        yield row | {"fedlib's gain": "" if name == "fedlib" else ratio(own, times["fedlib"])}
+
+
+def fedbeal(repeats: int = 15) -> Rows:
+    """A round of FedBEAL at `tutorial`, by turns with one of FedAvg. Both are validated."""
+    names = ("fedavg", "fedbeal")
+    jobs = [prepare(make_plan("colored-mnist", n, "tutorial", {"warmup_rounds": 1})) for n in names]
+    with worker_pool(None, 1, DEVICE) as pool:
+
+        def one_round(job: Any) -> None:
+            job.federation.step(pool)
+            job.federation.predict(job.federation.models(), job.data.validation.images, pool)
+
+        turns = [[timed(partial(one_round, job)) for job in jobs] for _ in range(2 + repeats)]
+    plain, ours = map(list, zip(*turns[2:], strict=True))
+    row = {"FedAvg, seconds": f"{median(plain):.2f}", "FedBEAL, seconds": f"{median(ours):.2f}"}
+    yield row | {"Ratio": ratio(ours, plain)}
 
 
 def methods() -> Rows:
@@ -111,14 +132,36 @@ def scaling() -> Rows:
                 yield child.apply(measure_alone, (method, *size))
 
 
-def start() -> Rows:
-    """`fedlib --help`."""
-    ask = partial(subprocess.check_output, [sys.executable, "-m", "fedlib", "--help"])
-    yield {"Seconds": f"{median(timed(ask) for _ in range(5)):.2f}"}
+def start(repeats: int = 7) -> Rows:
+    """Whole commands, by turns with Python's import of PyTorch."""
+    commands = {
+        'python -c "import torch"': ["-c", "import torch"],
+        "fedlib run --preset smoke": ["-m", "fedlib", "run", "--preset=smoke"],
+        "fedlib run --preset smoke --method fedbeal": [
+            "-m",
+            "fedlib",
+            "run",
+            "--preset=smoke",
+            "--method=fedbeal",
+        ],
+        "fedlib --help": ["-m", "fedlib", "--help"],
+    }
+
+    def once(arguments: list[str]) -> float:
+        with tempfile.TemporaryDirectory() as empty:
+            command = [sys.executable, *arguments]
+            return timed(
+                partial(subprocess.run, command, cwd=empty, check=True, capture_output=True)
+            )
+
+    times = list(zip(*([*map(once, commands.values())] for _ in range(repeats)), strict=True))
+    for name, own in zip(commands, times, strict=True):
+        row = {"Command": f"`{name}`", "Seconds": f"{median(own):.2f}"}
+        yield row | {"Ratio": "" if own is times[0] else ratio(list(own), list(times[0]))}
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scaling, loop, methods, target, start)}
+    parts = {part.__name__: part for part in (scaling, loop, fedbeal, methods, target, start)}
     Path("reproduced").mkdir(exist_ok=True)
     for name in sys.argv[1:] or parts:
         table = pd.DataFrame(parts[name]())

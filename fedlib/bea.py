@@ -113,7 +113,16 @@ class UNet(nn.Module):
             skips.append(x)
         for narrow, up, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
             x = up(F.interpolate(narrow(x), size=skip.shape[2:]) + skip)
-        return F.interpolate(self.out(x), (height, width), mode="bilinear")
+        return enlarge(self.out(x), height, width)
+
+
+def enlarge(x: Tensor, height: int, width: int) -> Tensor:
+    """Bilinear interpolation as two matrix products, whose gradient is deterministic on CUDA."""
+    rows, columns = (
+        F.interpolate(torch.eye(old, dtype=x.dtype, device=x.device)[None], new, mode="linear")[0]
+        for old, new in zip(x.shape[2:], (height, width), strict=True)
+    )
+    return rows.T @ x @ columns
 
 
 def small_unet(inputs: int, outputs: int) -> UNet:

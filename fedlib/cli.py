@@ -218,6 +218,22 @@ def predict(
 
 
 @app.command()
+def check(
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    as_json: Json = False,
+) -> None:
+    """Compare a few training steps on your device with the CPU, and time them."""
+    from fedlib.runs.check import as_text
+    from fedlib.runs.check import check as compare
+
+    print("Training each method for a few steps. This takes about a minute.", file=sys.stderr)
+    report = compare(device)
+    print(json.dumps(report) if as_json else as_text(report))
+    if not report["agrees"]:
+        raise typer.Exit(1)
+
+
+@app.command()
 def tutorial(
     notebooks: Annotated[
         list[str] | None,

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import fedlib
-from fedlib.bea import mix
+from fedlib.bea import enlarge, mix
 from fedlib.methods import METHODS, fedbeal
 from fedlib.models.classifiers import classifier
 
@@ -42,6 +42,27 @@ def test_the_modulator_has_a_weight_for_each_pixel_and_channel(unet, shape):
     modulator = fedlib.BEA(shape[0], unet).modulator(x_i, x_j)
     assert modulator.shape == x_i.shape
     assert 0 <= modulator.min() < modulator.max() <= 1
+
+
+@pytest.mark.parametrize("sizes", [((14, 14), (28, 28)), ((9, 23), (17, 45)), ((1, 2), (2, 3))])
+def test_enlarging_is_pytorchs_bilinear_interpolation(sizes):
+    x = torch.rand(2, 3, *sizes[0])
+    expected = torch.nn.functional.interpolate(x, sizes[1], mode="bilinear")
+    torch.testing.assert_close(enlarge(x, *sizes[1]), expected)
+
+
+def test_the_augmenter_has_a_batch_size_of_its_own(monkeypatch):
+    sizes = []
+
+    def watching(mixed, *rest, **more):
+        sizes.append(len(mixed))
+        return fedlib.bea_loss(mixed, *rest, **more)
+
+    monkeypatch.setattr(fedbeal, "bea_loss", watching)
+    for size in (None, 6):
+        options = {"warmup_rounds": 0, "bea_steps": 5, "bea_batch_size": size}
+        advance(federation("fedbeal", (24,), options), 2)
+    assert sizes == [8] * 5 + [6] * 5
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -58,7 +58,9 @@ def test_loose_runs_are_named_by_how_they_differ_from_each_other():
     assert list(rows(banks)) == ["FedCB (prompts=a/bank.txt)", "FedCB (prompts=b/bank.txt)"]
 
 
-@pytest.mark.parametrize("setting", [{"threads": 2}, {"workers": 1}, {"precision": "float32"}])
+@pytest.mark.parametrize(
+    "setting", [{"threads": 2}, {"workers": 1}, {"precision": "float32"}, {"deterministic": True}]
+)
 def test_how_a_run_is_computed_splits_no_row(setting):
     (table,) = compare(loose("fedavg", 10) + loose("fedavg", 0, 20, **setting)[1:])
     assert table.text()["β = 0.99"].to_dict() == {"FedAvg": "15.00 ± 7.07 (2)"}

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import results_of, smoke
+from sklearn.metrics import f1_score
 from torch.nn import functional as F
 
 import fedlib
@@ -18,7 +19,7 @@ from fedlib.federation.devices import find_device
 from fedlib.methods import METHODS
 from fedlib.runs.plan import make_plan
 from fedlib.runs.presets import DATASETS, PRESETS
-from fedlib.runs.scoring import score
+from fedlib.runs.scoring import macro_f1, score
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1"
 
@@ -55,6 +56,14 @@ def test_the_metrics_of_a_case_worked_by_hand():
     assert clients["conflicting_accuracy"].tolist() == [1, 3 / 4]
     metrics, _ = score(torch.stack([attributes, 1 - attributes]), data)  # each follows its own bias
     assert (metrics["aligned_accuracy"], metrics["conflicting_accuracy"]) == (1, 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_macro_f1_is_scikit_learns(seed):
+    """With so few samples, some classes are only guessed, and some are never there."""
+    labels, guesses = torch.randint(9, (2, 12), generator=torch.Generator().manual_seed(seed))
+    guesses[:3] = labels[:3]
+    assert macro_f1(labels, guesses) == pytest.approx(f1_score(labels, guesses, average="macro"))
 
 
 def test_validation_picks_the_round():
@@ -211,6 +220,13 @@ def test_the_run_command_prints_one_json_object(cli):
 def test_a_diverging_run_exits_with_a_message(cli):
     result = cli("run", "--preset=smoke", "--set=lr=1e20")
     assert result.code == 1 and "diverged in round 1 on client 0" in result.err
+
+
+def test_a_run_imports_neither_plots_nor_statistics():
+    command = [sys.executable, "-X", "importtime", "-m", "fedlib", "run", "--preset=smoke"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.split("|")[-1].strip() for line in lines}
+    assert "torch" in imported and not imported & {"sklearn", "scipy.stats", "matplotlib"}
 
 
 def test_help_does_not_import_torch():

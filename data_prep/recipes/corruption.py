@@ -10,7 +10,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -127,6 +126,8 @@ def _noise(
 
 
 def _blur(x: Tensor, sigma: float) -> Tensor:
+    from scipy.ndimage import gaussian_filter  # slow to import, and few runs need it
+
     return torch.tensor(gaussian_filter(x.numpy(), (0, 0, sigma, sigma)))
 
 

@@ -59,11 +59,13 @@ class Client:
         images = self.images.index_select(0, rows if self.images.is_cpu else there)
         return Batch(as_input(send(images, self.device)), self.labels[there], there)
 
-    def batches(self, epochs: int | None = None, aside: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, epochs: int | None = None, aside: bool = False, size: int | None = None
+    ) -> Iterator[Batch]:
         """Shuffled batches for the round's epochs. Use `aside` for a second network's training."""
         for _ in range(self.settings.local_epochs if epochs is None else epochs):
             order = torch.randperm(len(self), generator=self.generator if aside else self._order)
-            parts = list(order.split(self.settings.batch_size))
+            parts = list(order.split(size or self.settings.batch_size))
             # BatchNorm cannot train on one sample. A lone last one joins the batch before it;
             # one that is still alone is taken twice, which leaves the mean loss as it is.
             if len(parts) > 1 and len(parts[-1]) < len(parts[-2]) and len(parts[-1]) == 1:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from fedlib.federation.arithmetic import arithmetic
 from fedlib_support.errors import InputError, unknown
 
 M = TypeVar("M", bound=nn.Module)
@@ -34,9 +35,17 @@ def find_device(name: str) -> torch.device:
     return torch.device(kind, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 
+def layout(device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but on MPS it breaks the gradients of BatchNorm and pooling.
+
+    See https://github.com/pytorch/pytorch/issues/175189 and 175190.
+    """
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def place(module: M, device: torch.device) -> M:
-    queued, layout = device.type == "cuda", torch.channels_last
-    return module.to(device, non_blocking=queued, memory_format=layout)  # type: ignore[call-overload]
+    queued = device.type == "cuda"
+    return module.to(device, non_blocking=queued, memory_format=layout(device))  # type: ignore[call-overload]
 
 
 def rest(data: list[tuple[Tensor, Tensor]], device: torch.device) -> list[tuple[Tensor, Tensor]]:
@@ -66,8 +75,8 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
 
 
 def as_input(images: Tensor) -> Tensor:
-    """`uint8` images as a network takes them: floats in [0, 1], channels last."""
-    return images.to(torch.float32, memory_format=torch.channels_last).div_(255)
+    """`uint8` images as a network takes them: floats in [0, 1], in the device's layout."""
+    return images.to(torch.float32, memory_format=layout(images.device)).div_(255)
 
 
 def usable_cores() -> int:
@@ -76,7 +85,11 @@ def usable_cores() -> int:
 
 @contextmanager
 def worker_pool(
-    workers: int | None, threads: int, device: torch.device
+    workers: int | None,
+    threads: int,
+    device: torch.device,
+    precision: str = "auto",
+    deterministic: bool = False,
 ) -> Iterator[ThreadPoolExecutor]:
     """Threads that train clients side by side: by default one a core, or one in all on a GPU.
 
@@ -95,9 +108,9 @@ def worker_pool(
         torch.autograd.set_multithreading_enabled(False)
 
     pool = ThreadPoolExecutor(workers, initializer=start_worker)
-    try:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
+    with arithmetic(precision, deterministic):
+        try:
             yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(before)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(before)

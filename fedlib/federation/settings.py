@@ -25,6 +25,7 @@ class TrainSettings(Checked):
 
     device: str = "auto"
     precision: Literal["auto", "float32"] = "auto"
+    deterministic: bool = False
     workers: int | None = Field(None, ge=1)
     threads: int = Field(1, ge=1)
 

@@ -27,6 +27,7 @@ class FedBEAL(Mixing):
         semantic_weight: float = Field(1.0, ge=0)
         kl_target: Literal["real", "mixed"] = "real"
         bea_steps: int | None = Field(20, ge=1)  # None: as many epochs as the classifier
+        bea_batch_size: int | None = Field(None, ge=2)  # None: the classifier's
         bea_optimizer: Literal["adam", "sgd"] = "adam"
         bea_lr: float = Field(0.01, gt=0, le=1e30)
 
@@ -54,7 +55,9 @@ class FedBEAL(Mixing):
             )  # fmt: skip
 
         optimizer = self._bea_optimizer(client)
-        batches = islice(client.batches(epochs=o.bea_steps, aside=True), o.bea_steps)
+        batches = islice(
+            client.batches(o.bea_steps, aside=True, size=o.bea_batch_size), o.bea_steps
+        )
         client.fit(loss, optimizer, batches, name="bea_loss")
         client.state["bea"] = self.bea.state_dict()
         client.state["bea_optimizer"] = {
@@ -77,7 +80,7 @@ class FedBEAL(Mixing):
         weights, lr, s = self.bea.parameters(), self.options.bea_lr, client.settings
         optimizer: torch.optim.Optimizer
         if self.options.bea_optimizer == "adam":
-            optimizer = torch.optim.Adam(weights, lr, foreach=True)
+            optimizer = torch.optim.Adam(weights, lr, fused=client.device.type == "cpu" or None)
         else:
             optimizer = torch.optim.SGD(weights, lr, s.momentum, weight_decay=s.weight_decay)
         saved = unflatten(client.state.get("bea_optimizer", {}))

@@ -90,7 +90,7 @@ class SoftCon(Method):
         encoder = nn.Sequential(
             *(nn.Conv2d(self.task.shape[0], 16, 1), nn.BatchNorm2d(16), nn.ReLU()),
             *(nn.Conv2d(16, 16, 1), nn.BatchNorm2d(16), nn.ReLU()),
-            *(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.BatchNorm1d(16)),
+            *(nn.MaxPool2d(self.task.shape[1:]), nn.Flatten(), nn.BatchNorm1d(16)),
         )
         return Classifier(encoder, nn.Linear(16, len(self.task.classes)))
 

@@ -1,11 +1,9 @@
 """Image classifiers: an encoder to features, and a head from features to class scores."""
 
 from collections.abc import Callable
-from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 Shape = tuple[int, int, int]  # channels, height, width
 
@@ -22,26 +20,11 @@ class Classifier(nn.Module):
         return self.head(self.encoder(images))
 
 
-class LeNetLayers(nn.Sequential):
-    """Computes what `nn.Sequential` would, but with two channels of zeros between the convolutions.
-
-    A CPU works on eight numbers at a time, so eight channels take less time than six.
-    """
-
-    def forward(self, images: Tensor) -> Tensor:
-        first, pool, relu, second, *rest = cast(list[Any], self)
-        x = F.conv2d(images, F.pad(first.weight, (0,) * 7 + (2,)), F.pad(first.bias, (0, 2)))
-        x = F.conv2d(relu(pool(x)), F.pad(second.weight, (0,) * 5 + (2,)), second.bias)
-        for layer in rest:
-            x = layer(x)
-        return x
-
-
 def lenet(shape: Shape) -> tuple[nn.Module, int]:
     """LeNet-5 with ReLU. Pooling before the ReLU gives the same numbers for less work."""
     channels, *sides = shape
     height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
-    layers = LeNetLayers(
+    layers = nn.Sequential(
         *(nn.Conv2d(channels, 6, 5), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
         nn.Flatten(),

@@ -7,6 +7,7 @@ state lives in its node's `context.state`, and is never sent.
 import shlex
 import time
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from functools import partial
 from threading import Event
 from typing import Any
@@ -130,6 +131,11 @@ def _wake(context: Context) -> tuple[Prepared, int]:
     return job, index
 
 
+def _one_worker(plan: Plan) -> AbstractContextManager[Executor]:
+    s = plan.train
+    return worker_pool(1, s.threads, plan.device, s.precision, s.deterministic)
+
+
 def _answer(message: Message, bundle: Bundle, notes: Any = None) -> Message:
     return Message(RecordDict({"fedlib": _record(bundle, notes)}), reply_to=message)
 
@@ -144,7 +150,7 @@ def introduce(message: Message, context: Context) -> Message:
 def train(message: Message, context: Context) -> Message:
     job, index = _wake(context)
     broadcast, job.federation.round = _read(message.content, job.plan.device)
-    with worker_pool(1, job.plan.train.threads, job.plan.device):
+    with _one_worker(job.plan):
         visit = job.federation.visit(index, broadcast, Event())
     context.state["fedlib"] = _record(visit.state)
     # The snapshot stays here: it pictures the client's images.
@@ -156,6 +162,6 @@ def evaluate(message: Message, context: Context) -> Message:
     job, index = _wake(context)
     question, federation = _read(message.content, job.plan.device)[0], job.federation
     model = federation.model_from(question["model"], federation.states[index]).eval()
-    with worker_pool(1, job.plan.train.threads, job.plan.device) as pool:
+    with _one_worker(job.plan) as pool:
         classes = federation.predict([model], question["held_out"]["images"], pool)
     return _answer(message, {"held_out": {"classes": classes}})

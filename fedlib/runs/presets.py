@@ -45,6 +45,17 @@ FEDBEAL_PAPER: Values = {
     "text_encoder": "clip",
 }
 
+# The augmenter sees few pairs, for speed. It then needs a small λ to keep the meaning of xⁱ.
+MNIST_TUTORIAL: Values = {
+    "train_images": 22000,
+    "validation": 1 / 11,
+    "rounds": 20,
+    "pairs": "different",
+    "bias_weight": 0.2,
+    "bea_steps": 12,
+    "bea_batch_size": 32,
+}
+
 MNIST_CPU: Values = {
     "rounds": 100,
     "validation": 0,
@@ -156,7 +167,7 @@ DATASETS = {
         {"source": "mnist", "recipe": "colour", "bias_ratio": 0.999},
         {
             "smoke": SMOKE,
-            "tutorial": {"train_images": 22000, "validation": 1 / 11, "rounds": 20},
+            "tutorial": MNIST_TUTORIAL,
             "cpu": MNIST_CPU,
             "paper": FEDBEAL_PAPER | {"colour_jitter": 1.0},
         },

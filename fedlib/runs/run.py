@@ -19,6 +19,7 @@ from fedlib.federation.rounds import DivergedError, Federation
 from fedlib.federation.settings import TrainSettings
 from fedlib.runs.checkpoint import Checkpoint
 from fedlib.runs.fingerprint import code_fingerprint
+from fedlib.runs.memory import explaining_memory
 from fedlib.runs.plan import MethodOrName, Plan, make_plan, warn_of_unused
 from fedlib.runs.store import DIVERGED, RECORD, Run, load_run, write_record
 from fedlib.runs.training import record_of, train
@@ -63,7 +64,8 @@ class Prepared:
 
 
 def prepare(plan: Plan, make_federation: Callable[..., Federation] = Federation) -> Prepared:
-    data = build(plan.data)
+    with explaining_memory(plan):
+        data = build(plan.data)
     if data.site_names:
         if unused := [name for name in ("clients", "alpha") if name in plan.given]:
             warnings.warn(
@@ -74,7 +76,8 @@ def prepare(plan: Plan, make_federation: Callable[..., Federation] = Federation)
         )
     task = Task(data.classes, data.shape, len(data.clients), plan.train)
     clients = [(client.images, client.labels) for client in data.clients]
-    federation = make_federation(plan.method(task, plan.options), clients, plan.device)
+    with explaining_memory(plan):
+        federation = make_federation(plan.method(task, plan.options), clients, plan.device)
     code = code_fingerprint(plan.method, type(federation), train, TrainSettings)
 
     settings = plan.settings | {"workers": None, "device": plan.device.type}
@@ -116,7 +119,8 @@ def finished_run(path: Path, plan: Plan) -> Run:
 
 def _train(job: Prepared, path: Path, progress: bool) -> int:
     try:
-        return train(job.plan, job.federation, job.data, path, job.code, progress)
+        with explaining_memory(job.plan):
+            return train(job.plan, job.federation, job.data, path, job.code, progress)
     except DivergedError as error:  # it leaves a record, so that a report counts this seed
         write_record(path / DIVERGED, record_of(job.plan, job.data, f"diverged: {error}"))
         raise

@@ -2,10 +2,19 @@
 
 import pandas as pd
 import torch
-from sklearn.metrics import f1_score
 from torch import Tensor
 
 from data_prep import FederatedData
+
+
+def macro_f1(labels: Tensor, guesses: Tensor) -> float:
+    """As scikit-learn's, which takes longer to import than a small run takes to train."""
+    size = int(max(labels.max(), guesses.max())) + 1
+    right, true, guessed = (
+        t.bincount(minlength=size) for t in (labels[labels == guesses], labels, guesses)
+    )
+    # F1 = 2 TP / (2 TP + FN + FP), for each class that is there or was guessed
+    return (2 * right.double() / (true + guessed)).nanmean().item()
 
 
 def score(predictions: Tensor, data: FederatedData) -> tuple[dict[str, float], pd.DataFrame]:
@@ -16,8 +25,8 @@ def score(predictions: Tensor, data: FederatedData) -> tuple[dict[str, float], p
     """
     test = data.test
     correct = (predictions == test.labels).double()
-    f1 = [f1_score(test.labels, guess, average="macro", zero_division=0) for guess in predictions]
-    metrics = {"accuracy": correct.mean().item(), "macro_f1": float(sum(f1) / len(f1))}
+    f1 = [macro_f1(test.labels, guess) for guess in predictions]
+    metrics = {"accuracy": correct.mean().item(), "macro_f1": sum(f1) / len(f1)}
 
     own = correct.expand(len(data.clients), -1)  # what each client's model gets right
     clients = pd.DataFrame({"client": range(len(own)), "images": list(map(len, data.clients))})

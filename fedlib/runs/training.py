@@ -33,7 +33,7 @@ def train(
 
     title = f"{plan.method_name}, seed {s.seed}"
     with (
-        worker_pool(s.workers, s.threads, plan.device) as pool,
+        worker_pool(s.workers, s.threads, plan.device, s.precision, s.deterministic) as pool,
         progress_bar(title, total=s.rounds, initial=resumed, unit="round", disable=not show) as bar,
     ):
         while federation.round < s.rounds:

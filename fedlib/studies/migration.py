@@ -14,8 +14,13 @@ from fedlib.runs.presets import Values
 CELLS = Path(__file__).with_name("format_1_cells.csv")
 UNHASHED = ("seed", "device", "precision", "workers", "threads")
 
-# Settings that some stored rows lack, with the value that their runs had.
-ADDED: Values = {"lr_schedule": "constant"}
+
+def completed(settings: Values) -> Values:
+    """With the settings that were added later, at the values that older runs had."""
+    added: Values = {"lr_schedule": "constant"}
+    if "bea_steps" in settings:
+        added["bea_batch_size"] = None
+    return added | settings
 
 
 def cell_of(dataset: str, method: str, preset: str, settings: Values) -> dict[str, str]:

@@ -25,7 +25,8 @@ from fedlib_support.tables import read_table
 
 FORMAT = 2
 RUNS, TRIALS = shipped("results") / "runs.csv", shipped("results") / "trials.csv"
-MACHINE = ("device", "precision", "workers", "threads")  # how a run is computed, not what it is
+# How a run is computed, and not what it is.
+MACHINE = ("device", "precision", "deterministic", "workers", "threads")
 SIZE = ("clients", "model", "rounds", "local_epochs", "select")  # what a caption tells
 CELLS = "cells.json"  # in a run's folder: the cells of studies that the run was made for
 
@@ -122,7 +123,7 @@ METRICS = [name for name in Result.model_fields if name.endswith(("accuracy", "f
 def deciding(settings: Values) -> Values:
     """The settings that say what a run is. Where a folder of images lies is not among them."""
     kept = {
-        name: value for name, value in (migration.ADDED | settings).items() if name not in MACHINE
+        name: value for name, value in migration.completed(settings).items() if name not in MACHINE
     }
     return kept | {name: short(kept[name]) for name in ("source",) if name in kept}
 
