@@ -26,7 +26,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache --no-logo
 
 reproduce: $(READY)  ## Every row of the tables again, into reproduced/. Run it again to go on.
-	$(BIN)/fedlib reproduce --preset $(or $(PRESET),cpu) $(ARGS)
+	$(BIN)/fedlib reproduce $(if $(PRESET),--preset $(PRESET)) $(ARGS)
 ifeq ($(ARGS)$(filter-out cpu,$(PRESET)),)
 	$(BIN)/python benchmarks/fedbeal_seeds.py
 	$(BIN)/python benchmarks/fedcb_study.py

@@ -12,7 +12,8 @@ from plain_loop import plain_epoch, plain_lenet
 from safetensors.torch import load_file
 from torch.utils.data import TensorDataset
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 @server.main()

@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import gc
 import json
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,6 +36,16 @@ def pairs(assignments: list[str] | None) -> dict[str, Any]:
     return found
 
 
+def import_training() -> None:
+    """Import what a run needs, without the garbage collector searching it again and again."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        import_module("fedlib.runs.run")
+        import_module("torch._dynamo")  # which the first optimiser would import
+        gc.freeze()
+        gc.enable()
+
+
 @app.command()
 def run(
     dataset: Annotated[
@@ -48,6 +60,7 @@ def run(
 ) -> None:
     """Train one method on one data set, and score it."""
     given = pairs(settings)
+    import_training()
     from fedlib.runs.plan import make_plan, warn_of_unused
     from fedlib.runs.run import execute
 

@@ -12,6 +12,7 @@ from made_up import declared
 import fedlib
 from fedlib.assets import shipped
 from fedlib.runs.presets import DATASETS
+from fedlib.studies.reproduce import jobs_of
 from fedlib.studies.study import BUILT_IN, PUBLISHED, built_in, read_study
 
 STUDY = """\
@@ -96,6 +97,12 @@ def test_a_changed_setting_is_outside_the_study_but_a_number_of_threads_is_not(s
     cli("reproduce", path, "--set=threads=2", "--set=rounds=2", "--results=same")
     assert {row.study for row in fedlib.load_results("changed/runs.csv")} == {""}
     assert {row.study for row in fedlib.load_results("same/runs.csv")} == {"mine"}
+
+
+def test_a_setting_that_the_study_overrides_is_warned_of(study):
+    with pytest.warns(UserWarning, match="mine sets it: clients, seed"):
+        jobs = list(jobs_of(str(study()), None, {"clients": 3, "seed": 7}))
+    assert {(job.place.study, job.plan.data.clients) for job in jobs} == {("mine", 2)}
 
 
 def test_a_users_study_may_have_a_built_in_ones_name(study, cli):

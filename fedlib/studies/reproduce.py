@@ -141,6 +141,9 @@ def _cells(study: Study, preset: str | None, changes: Values, folder: Path = Pat
         warn_of_unused(study.rows[row].settings, plans)
     general = [*changes, *study.settings, *(n for own in study.columns.values() for n in own)]
     warn_of_unused(general, [job.plan for job in jobs])
+    fixed = {"seed"} | set.intersection(*map(set, study.columns.values()))
+    if ignored := sorted(fixed & changes.keys()):
+        warnings.warn(f"Ignored, as {study.name} sets it: {', '.join(ignored)}.", stacklevel=2)
     if outside := sum(not job.place.study for job in jobs):
         warnings.warn(
             f"With the settings given, {outside} runs are outside the study {study.name}. They "

@@ -103,11 +103,11 @@ class Study(Checked):
     ) -> Plan:
         """A cell's run. Paths start at `folder`, and `changes` yield to the row and the column."""
         row = self.rows[cell.row]
-        general = _located({"dataset": self.dataset} | self.settings, folder) | (changes or {})
+        general = _located({"dataset": self.dataset} | self.settings, folder)
         own = _located(self.columns[cell.column] | row.settings, folder) | {"seed": cell.seed}
         with _within(f"{self.file or self.name}, row {cell.row!r}, column {cell.column!r}"):
-            dataset = general.pop("dataset")
-            return make_plan(dataset, row.method, preset or self.preset, general | own, remote=True)
+            dataset, given = general.pop("dataset"), general | (changes or {}) | own
+            return make_plan(dataset, row.method, preset or self.preset, given, remote=True)
 
 
 def _located(values: Values, folder: Path) -> Values:
