@@ -93,6 +93,7 @@ class FederatedData:
     attribute_names: list[str] = field(default_factory=list)
     bias_maps: Tensor | None = None
     source_fingerprint: str = ""  # unlike `fingerprint`, the same for every seed
+    label_mask: Tensor | None = None  # (H, W): the M that would keep the label and swap the bias
 
     @property
     def shape(self) -> tuple[int, int, int]:

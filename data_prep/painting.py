@@ -66,6 +66,7 @@ def add_bias(
         source_fingerprint=data.source_fingerprint + "".join(s.fingerprint for s in tiles.values()),
         attribute_names=recipe.attributes[:classes],
         bias_maps=torch.tensor(maps),
+        label_mask=recipe.mask(settings) if recipe.mask else None,
     )
     if without := data.conflicting_counts().count(0):
         warnings.warn(

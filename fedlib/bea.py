@@ -23,17 +23,24 @@ def mix(x_i: Tensor, x_j: Tensor, modulator: Tensor) -> Tensor:
 
 
 class BEA(nn.Module):
-    """Mixes two batches of images. `unet` is `"small"` or `"resnet18"`."""
+    """Mixes two batches of images. `unet` is a name in `UNETS`.
 
-    def __init__(self, channels: int = 3, unet: str = "small") -> None:
+    A small U-Net can hardly tell where in the image it is. `position_map` lets it learn that.
+    """
+
+    def __init__(self, channels: int = 3, unet: str = "small", position_map: bool = False) -> None:
         super().__init__()
         if unet not in UNETS:
             raise ValueError(f"Unknown U-Net {unet!r}. Choices: {', '.join(UNETS)}.")
         self.unet = UNETS[unet](2 * channels, channels)
+        self.position = nn.Parameter(torch.zeros(1, 1, 8, 8)) if position_map else None
 
     def modulator(self, x_i: Tensor, x_j: Tensor) -> Tensor:
         """M in [0, 1]: a weight for every pixel and channel."""
-        return self.unet(torch.cat([x_i, x_j], dim=1)).sigmoid()
+        logits = self.unet(torch.cat([x_i, x_j], dim=1))
+        if self.position is not None:  # times 10, so that it learns in the few steps that it gets
+            logits = logits + enlarge(10 * self.position, *logits.shape[2:])
+        return logits.sigmoid()
 
     def forward(self, x_i: Tensor, x_j: Tensor) -> Tensor:
         return mix(x_i, x_j, self.modulator(x_i, x_j))
@@ -125,18 +132,58 @@ def enlarge(x: Tensor, height: int, width: int) -> Tensor:
     return rows.T @ x @ columns
 
 
-def small_unet(inputs: int, outputs: int) -> UNet:
+class FullUNet(nn.Module):
+    """The ordinary U-Net: its first stage keeps the image's size, and so does M. On the way up,
+    each skip connection is concatenated, and followed by `depth` convolutions."""
+
+    def __init__(
+        self, stages: Sequence[nn.Module], widths: Sequence[int], outputs: int, depth: int
+    ) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(stages)
+        self.up = nn.ModuleList(
+            nn.Sequential(
+                block(deep + width, width), *(block(width, width) for _ in range(1, depth))
+            )
+            for width, deep in reversed(list(pairwise(widths)))
+        )
+        self.out = nn.Conv2d(widths[0], outputs, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for stage in self.down:
+            x = stage(x)
+            skips.append(x)
+        for up, skip in zip(self.up, skips[-2::-1], strict=True):
+            x = up(torch.cat([F.interpolate(x, size=skip.shape[2:]), skip], dim=1))
+        return self.out(x)
+
+
+def small_unet(inputs: int, outputs: int) -> nn.Module:
     return UNet([block(inputs, 16, 2), block(16, 16, 2), block(16, 32, 2)], (16, 16, 32), outputs)
 
 
-def resnet18_unet(inputs: int, outputs: int) -> UNet:
+def resnet18_stages(inputs: int) -> list[nn.Module]:
+    """Five stages of 64, 64, 128, 256 and 512 channels, each of which halves the image."""
     from torchvision.models import resnet18  # takes seconds, so only when asked for
 
     layers = list(resnet18().children())
     layers[0] = nn.Conv2d(inputs, 64, 7, stride=2, padding=3, bias=False)
     nn.init.kaiming_normal_(layers[0].weight, mode="fan_out", nonlinearity="relu")
-    stem, first = nn.Sequential(*layers[:3]), nn.Sequential(*layers[3:5])
-    return UNet([stem, first, *layers[5:8]], (64, 64, 128, 256, 512), outputs)
+    return [nn.Sequential(*layers[:3]), nn.Sequential(*layers[3:5]), *layers[5:8]]
 
 
-UNETS: dict[str, Callable[[int, int], UNet]] = {"small": small_unet, "resnet18": resnet18_unet}
+def resnet18_unet(inputs: int, outputs: int) -> nn.Module:
+    return UNet(resnet18_stages(inputs), (64, 64, 128, 256, 512), outputs)
+
+
+def resnet18_full_unet(inputs: int, outputs: int) -> nn.Module:
+    stages = [block(inputs, 16), *resnet18_stages(16)]
+    return FullUNet(stages, (16, 64, 64, 128, 256, 512), outputs, depth=2)
+
+
+UNETS: dict[str, Callable[[int, int], nn.Module]] = {
+    "small": small_unet,
+    "resnet18": resnet18_unet,
+    "resnet18-full": resnet18_full_unet,
+}

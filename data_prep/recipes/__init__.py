@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from data_prep.containers import Split
-from data_prep.recipes.collage import collage
+from data_prep.recipes.collage import collage, label_tile
 from data_prep.recipes.colour import COLOURS, colour
 from data_prep.recipes.corruption import CORRUPTIONS, corrupt
 from data_prep.settings import DataSettings
@@ -29,6 +29,7 @@ class Recipe:
     paint: Callable[[Canvas, DataSettings], Tensor]
     settings: tuple[str, ...] = ()  # those that only this recipe reads
     cached: bool = True
+    mask: Callable[[DataSettings], Tensor] | None = None  # where the label shows, if in one place
 
 
 RECIPES: dict[str, Recipe | None] = {
@@ -44,5 +45,6 @@ RECIPES: dict[str, Recipe | None] = {
         [f"tile {number}" for number in range(10)],
         lambda c, settings: collage(c.images, c.attributes, c.tiles, c.rng, settings.tile_size),
         ("tiles", "tile_size"),
+        mask=lambda settings: label_tile(settings.tile_size),
     ),
 }

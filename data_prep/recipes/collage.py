@@ -23,3 +23,8 @@ def collage(
             tiles = pool.images[rng.choice(fitting.numpy(), int(rows.sum()))]
             result[rows, :, top : top + side, left : left + side] = resized(tiles, side)
     return result
+
+
+def label_tile(side: int) -> Tensor:
+    """(H, W): 1 on the tile that carries the label, and 0 on the others."""
+    return torch.block_diag(torch.ones(side, side), torch.zeros(side, side))

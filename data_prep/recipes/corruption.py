@@ -64,8 +64,24 @@ def spatter(x: Tensor, rng: Rng) -> Tensor:
 
 
 def elastic(x: Tensor, rng: Rng) -> Tensor:
-    shifts = torch.tensor(rng.uniform(-1, 1, (len(x), 2, *x.shape[2:]))).float()
+    """A slight affine map, and then a ripple."""
+    count, _, height, width = x.shape
+    # Three corners of a square about the centre each move by up to 0.96 px, which fixes the map.
+    square = min(height, width) // 3 * torch.tensor([[1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]])
+    corners = torch.tensor([width // 2, height // 2]) + square
+    moved = corners + torch.tensor(rng.uniform(-0.96, 0.96, (count, 3, 2))).float()
+    x = move_corners(x, corners, moved)
+    shifts = torch.tensor(rng.uniform(-1, 1, (count, 2, height, width))).float()
     return _warp(x, 3.2 * _blur(shifts, 0.96))
+
+
+def move_corners(x: Tensor, corners: Tensor, moved: Tensor) -> Tensor:
+    """Each image under the affine map that takes three points (x, y) to its own three `moved`."""
+    height, width = x.shape[2:]
+    pixels = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"))
+    back = torch.linalg.solve(F.pad(moved, (0, 1), value=1), corners.expand_as(moved))
+    origins = F.pad(pixels.permute(1, 2, 0).float(), (0, 1), value=1) @ back[:, None]
+    return _warp(x, origins.permute(0, 3, 1, 2) - pixels)
 
 
 def jpeg(x: Tensor, rng: Rng) -> Tensor:

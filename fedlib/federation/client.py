@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fedlib.federation.augmentation import crop_flip
 from fedlib.federation.bundles import Bundle, Tensors
 from fedlib.federation.devices import M, as_input, autocast, place, send
 from fedlib.federation.randomness import generator_for, seeded
@@ -53,25 +54,35 @@ class Client:
         """Uniform numbers on the client's device, the same ones on every device."""
         return send(torch.rand(shape, generator=self.generator), self.device)
 
-    def take(self, rows: Tensor) -> Batch:
-        """The samples at `rows`, a tensor on the CPU."""
+    def take(self, rows: Tensor, augmenting: torch.Generator | None = None) -> Batch:
+        """The samples at `rows`, a tensor on the CPU. With a generator, they get `augment`."""
         there = send(rows, self.device)
-        images = self.images.index_select(0, rows if self.images.is_cpu else there)
-        return Batch(as_input(send(images, self.device)), self.labels[there], there)
+        images = send(
+            self.images.index_select(0, rows if self.images.is_cpu else there), self.device
+        )
+        if augmenting and self.settings.augment != "none":
+            draws = send(torch.rand(len(rows), 3, generator=augmenting), self.device)
+            images = crop_flip(images, draws, flip=self.settings.augment == "crop-flip")
+        return Batch(as_input(images), self.labels[there], there)
 
     def batches(
         self, epochs: int | None = None, aside: bool = False, size: int | None = None
     ) -> Iterator[Batch]:
         """Shuffled batches for the round's epochs. Use `aside` for a second network's training."""
+        generator = self.generator if aside else self._order
         for _ in range(self.settings.local_epochs if epochs is None else epochs):
-            order = torch.randperm(len(self), generator=self.generator if aside else self._order)
+            if "resampling" in self.state:
+                weights = self.state["resampling"]["weights"].cpu()
+                order = torch.multinomial(weights, len(self), True, generator=generator)
+            else:
+                order = torch.randperm(len(self), generator=generator)
             parts = list(order.split(size or self.settings.batch_size))
             # BatchNorm cannot train on one sample. A lone last one joins the batch before it;
             # one that is still alone is taken twice, which leaves the mean loss as it is.
             if len(parts) > 1 and len(parts[-1]) < len(parts[-2]) and len(parts[-1]) == 1:
                 parts[-2:] = [torch.cat(parts[-2:])]
             for rows in parts:
-                yield self.take(rows.repeat(2) if len(rows) == 1 else rows)
+                yield self.take(rows.repeat(2) if len(rows) == 1 else rows, generator)
 
     def network(self, name: str, build: Callable[[], M]) -> M:
         """A network of the client's own: as it was left in `state[name]`, or new from `build`."""

@@ -64,13 +64,10 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    """bfloat16 on cards that compute in it natively, and float32 everywhere else."""
-    if (
-        precision == "auto"
-        and device.type == "cuda"
-        and torch.cuda.get_device_capability(device)[0] >= 8
-    ):
-        return torch.autocast("cuda", torch.bfloat16)
+    """`"auto"` is bfloat16 on cards that compute in it natively, and float32 everywhere else."""
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    if precision == "bfloat16" or (precision == "auto" and native):
+        return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedlib.federation.bundles import Bundle, Tensors, average, copy_of
 from fedlib.federation.client import Batch, Client
 from fedlib.federation.settings import TrainSettings
-from fedlib.models.classifiers import Classifier, Shape, classifier
+from fedlib.models.classifiers import ENCODERS, STATISTICS, Classifier, Normalise, Shape
 from fedlib_support.checking import Checked
 
 
@@ -43,9 +43,18 @@ class Method:
 
     # The model
 
+    def build_encoder(self) -> tuple[nn.Module, int]:
+        """The network from images to features, and the number of those features."""
+        s, shape = self.task.settings, self.task.shape
+        encoder, width = ENCODERS[s.model](shape)
+        if s.normalise != "none":
+            encoder = nn.Sequential(Normalise(*STATISTICS[s.normalise], shape[0]), encoder)
+        return encoder, width
+
     def build_model(self) -> Classifier:
         """The model of round 0. Every party builds it under the same seed."""
-        return classifier(self.task.settings.model, self.task.shape, len(self.task.classes))
+        encoder, width = self.build_encoder()
+        return Classifier(encoder, nn.Linear(width, len(self.task.classes)))
 
     def restore_model(self, weights: Tensors) -> Classifier:
         """A model into which a stored run's `weights` can be loaded."""

@@ -15,6 +15,7 @@ from fedlib.federation.client import Client
 from fedlib.federation.devices import as_input, place, rest, send
 from fedlib.federation.method import Method
 from fedlib.federation.randomness import generator_for, seeded
+from fedlib.federation.resampling import sample_weights
 from fedlib.models.classifiers import Classifier
 from fedlib_support.errors import RunError
 
@@ -53,6 +54,7 @@ class Federation:
         self.server = method.initial_state(self.template)
         self.states: list[Bundle] = [{} for _ in data]
         self.round = 0
+        self.snapshots: list[Tensors] = []  # of the latest round, for its record
 
     def model_from(self, weights: Tensors, state: Bundle) -> Classifier:
         model = deepcopy(self.template)
@@ -81,6 +83,8 @@ class Federation:
                 f"Training diverged in round {client.round} on client {index}: {what} is not "
                 "finite. Lower the learning rate."
             )
+        if self.settings.resampling and "resampling" not in state:
+            client.state["resampling"] = {"weights": sample_weights(client)}
         return Visit(reply, client.state, log, client.snapshot)
 
     def visits(self, chosen: list[int], broadcast: Bundle, pool: Executor) -> list[Visit]:
@@ -119,7 +123,8 @@ class Federation:
         for name in dict.fromkeys(name for visit in visits for name in visit.log):
             values = [visit.log[name] for visit in visits if name in visit.log]
             row[name] = sum(values) / len(values)
-        return row, next((visit.snapshot for visit in visits if visit.snapshot), {})
+        self.snapshots = [visit.snapshot for visit in visits if visit.snapshot]
+        return row, next(iter(self.snapshots), {})
 
     def predict(self, models: list[Classifier], images: Tensor, pool: Executor) -> Tensor:
         """(models, N): the class that each model gives each of the `uint8` images."""

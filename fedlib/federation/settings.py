@@ -11,6 +11,7 @@ from fedlib_support.checking import Checked
 class TrainSettings(Checked):
     seed: int = Field(0, ge=0)
     model: str = "lenet"
+    normalise: Literal["none", "cifar10", "imagenet"] = "none"
 
     rounds: int = Field(20, ge=1)
     participation: float = Field(1.0, gt=0, le=1)
@@ -21,10 +22,12 @@ class TrainSettings(Checked):
     lr_schedule: Literal["constant", "cosine"] = "constant"
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(1e-5, ge=0, le=1)
+    augment: Literal["none", "crop", "crop-flip"] = "none"
+    resampling: float = Field(0.0, ge=0, le=1e6)
     select: Literal["last", "validation"] = "last"
 
     device: str = "auto"
-    precision: Literal["auto", "float32"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
     deterministic: bool = False
     workers: int | None = Field(None, ge=1)
     threads: int = Field(1, ge=1)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from fedlib.federation.client import Batch, Client
 from fedlib.methods.lff import Reweighting, generalised_cross_entropy
-from fedlib.models.classifiers import ENCODERS, Classifier
+from fedlib.models.classifiers import Classifier
 
 
 class SideBySide(nn.ModuleList):
@@ -29,9 +29,7 @@ class Disent(Reweighting):
     options: Options
 
     def build_model(self) -> Classifier:
-        encoders, widths = zip(
-            *(ENCODERS[self.task.settings.model](self.task.shape) for _ in "ib"), strict=True
-        )
+        encoders, widths = zip(*(self.build_encoder() for _ in "ib"), strict=True)
         model = Classifier(SideBySide(encoders), nn.Linear(sum(widths), len(self.task.classes)))
         model.add_module("bias_head", nn.Linear(sum(widths), len(self.task.classes)))
         return model

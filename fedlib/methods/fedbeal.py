@@ -22,7 +22,8 @@ PROBE_PAIRS, PICTURED_PAIRS = 64, 8
 
 class FedBEAL(Mixing):
     class Options(Mixing.Options):
-        unet: Literal["small", "resnet18"] = "small"
+        unet: Literal["small", "resnet18", "resnet18-full"] = "small"
+        position_map: bool = False
         bias_weight: float = Field(0.4, ge=0)  # λ
         semantic_weight: float = Field(1.0, ge=0)
         kl_target: Literal["real", "mixed"] = "real"
@@ -45,7 +46,7 @@ class FedBEAL(Mixing):
         o = self.options
         global_model = client.frozen_model()  # fᵗ
         local_model = client.frozen_model(client.state["previous"])  # f_kᵗ⁻¹
-        self.bea = client.network("bea", lambda: BEA(self.task.shape[0], o.unet))
+        self.bea = client.network("bea", lambda: BEA(self.task.shape[0], o.unet, o.position_map))
 
         def loss(batch: Batch) -> Tensor:
             x_i, x_j = batch.images, batch.images[self.partners(client, batch.labels)]

@@ -13,7 +13,7 @@ from fedlib.alignment import GaussianHead
 from fedlib.federation.bundles import Tensors
 from fedlib.federation.client import Batch, Client
 from fedlib.federation.method import Method
-from fedlib.models.classifiers import ENCODERS, Classifier
+from fedlib.models.classifiers import Classifier
 
 CONTROL_WIDTH = 384  # that of MiniLM's embeddings
 
@@ -34,7 +34,7 @@ class FrozenHead(Method):
 
     def build_model(self, head: GaussianHead | None = None) -> Classifier:
         # The backbone draws its weights first, so it starts as FedAvg's does.
-        backbone, width = ENCODERS[self.task.settings.model](self.task.shape)
+        backbone, width = self.build_encoder()
         # Loading a text encoder draws random numbers and reading its cache does not: hide that.
         with torch.random.fork_rng(devices=[]):
             head = head or self.head()

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from fedlib.federation.bundles import Bundle
 from fedlib.federation.client import Batch, Client
 from fedlib.federation.method import Method
-from fedlib.models.classifiers import ENCODERS, Classifier
+from fedlib.models.classifiers import Classifier
 
 PROJECTION_WIDTH = 256
 
@@ -24,7 +24,7 @@ class Moon(Method):
 
     def build_model(self) -> Classifier:
         """The head sits on a two-layer projection z."""
-        backbone, width = ENCODERS[self.task.settings.model](self.task.shape)
+        backbone, width = self.build_encoder()
         projection = (nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH))
         return Classifier(
             nn.Sequential(backbone, *projection),

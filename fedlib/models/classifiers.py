@@ -1,6 +1,7 @@
 """Image classifiers: an encoder to features, and a head from features to class scores."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -37,16 +38,24 @@ def lenet(shape: Shape) -> tuple[nn.Module, int]:
     return layers, 84
 
 
-def cnn(shape: Shape) -> tuple[nn.Module, int]:
-    """Three convolutions with BatchNorm, each halving the image, and one linear layer."""
-    channels, height, width = shape
+def convolutions(shape: Shape, *stages: tuple[int, int]) -> tuple[nn.Module, int]:
+    """A convolution with BatchNorm for each (channels, stride), and one linear layer."""
+    before, height, width = shape
     layers: list[nn.Module] = []
-    for before, after in ((channels, 16), (16, 32), (32, 64)):
-        convolution = nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False)
+    for after, stride in stages:
+        convolution = nn.Conv2d(before, after, 3, stride=stride, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(after), nn.ReLU()]
-        height, width = (height + 1) // 2, (width + 1) // 2
-    layers += [nn.Flatten(), nn.Linear(64 * height * width, 128), nn.ReLU()]
+        before, height, width = after, math.ceil(height / stride), math.ceil(width / stride)
+    layers += [nn.Flatten(), nn.Linear(before * height * width, 128), nn.ReLU()]
     return nn.Sequential(*layers), 128
+
+
+def cnn(shape: Shape) -> tuple[nn.Module, int]:
+    return convolutions(shape, (16, 2), (32, 2), (64, 2))
+
+
+def wide_cnn(shape: Shape) -> tuple[nn.Module, int]:
+    return convolutions(shape, (32, 2), (64, 2), (64, 1), (128, 2))
 
 
 def resnet18(shape: Shape) -> tuple[nn.Module, int]:
@@ -64,8 +73,32 @@ def resnet18(shape: Shape) -> tuple[nn.Module, int]:
 ENCODERS: dict[str, Callable[[Shape], tuple[nn.Module, int]]] = {
     "lenet": lenet,
     "cnn": cnn,
+    "wide-cnn": wide_cnn,
     "resnet18": resnet18,
 }
+
+
+# The mean and the deviation of red, green and blue, as the papers' code has them
+STATISTICS = {
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+}
+
+
+class Normalise(nn.Module):
+    """A model's first layer, so that images stay in [0, 1] for mixing and for pictures."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], channels: int) -> None:
+        super().__init__()
+        for name, values in (("mean", torch.tensor(mean)), ("std", torch.tensor(std))):
+            own = values if len(values) == channels else values.mean()
+            self.register_buffer(name, own.reshape(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
 
 
 def classifier(name: str, shape: Shape, classes: int) -> Classifier:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from data_prep import FederatedData
+from fedlib.federation.bundles import Tensors
 
 
 def macro_f1(labels: Tensor, guesses: Tensor) -> float:
@@ -40,7 +41,27 @@ def score(predictions: Tensor, data: FederatedData) -> tuple[dict[str, float], p
         clients[name] = ((own * mask).sum(dim=1) / mask.sum(dim=1)).numpy()
         if mask.any():  # a tiny test set may have none
             metrics[name] = float(clients[name].mean())
+    if (unseen := ~aligned.any(dim=0)).any():
+        metrics["unseen_pair_accuracy"] = correct[:, unseen].mean().item()
     groups = test.labels * len(data.attribute_names) + test.attributes
     by_group = torch.stack([correct[:, groups == g].mean(dim=1) for g in groups.unique()])
     metrics["worst_group_accuracy"] = by_group.amin(dim=0).mean().item()
     return metrics, clients
+
+
+def mask_agreement(snapshots: list[Tensors], data: FederatedData) -> float | None:
+    """How near the clients' modulators come to the true mask M*, where the data set has one.
+
+    1 − Σ |M − M*| |xⁱ − xʲ| / Σ |xⁱ − xʲ|, as M does not matter where the two images agree.
+    It is 1 for the mask itself, 0 for its opposite, and a half for an even blend.
+    """
+    shown = [snapshot for snapshot in snapshots if "modulator" in snapshot]
+    if data.label_mask is None or not shown:
+        return None
+    missed = total = 0.0
+    for snapshot in shown:
+        own = data.clients[int(snapshot["client"])]
+        gap = (own[snapshot["i"].cpu()].floats() - own[snapshot["j"].cpu()].floats()).abs()
+        missed += ((snapshot["modulator"].cpu() - data.label_mask).abs() * gap).sum().item()
+        total += gap.sum().item()
+    return 1 - missed / total if total else None

@@ -12,7 +12,7 @@ from fedlib.federation.rounds import Federation
 from fedlib.runs.checkpoint import Checkpoint
 from fedlib.runs.plan import Plan
 from fedlib.runs.provenance import provenance
-from fedlib.runs.scoring import score
+from fedlib.runs.scoring import mask_agreement, score
 from fedlib.runs.selection import caveat, selected_round
 from fedlib.runs.store import save_run
 from fedlib_support.progress import progress_bar
@@ -46,6 +46,8 @@ def train(
                 .mean()
                 .item()
             )
+            if (agreement := mask_agreement(federation.snapshots, data)) is not None:
+                row["mask_agreement"] = agreement
             progress.history.append(row)
             if selected_round(progress.history, s.select) == federation.round:
                 progress.best_round = federation.round
@@ -61,6 +63,8 @@ def train(
         predictions = federation.predict(models, data.test.images, pool)
 
     metrics, clients = score(predictions, data)
+    if "mask_agreement" in (selected := progress.history[progress.best_round - 1]):
+        metrics["mask_agreement"] = selected["mask_agreement"]
     record = record_of(plan, data, caveat(plan.method_name, federation, progress.history))
     record |= {"metrics": metrics, "selected_round": progress.best_round}
     record["provenance"] |= {
