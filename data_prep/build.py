@@ -7,6 +7,7 @@ import torch
 
 from data_prep import bias, partition
 from data_prep.containers import FederatedData, Source, Split
+from data_prep.holdout import leave_out
 from data_prep.painting import add_bias
 from data_prep.recipes import RECIPES
 from data_prep.settings import DataSettings
@@ -18,6 +19,8 @@ def build(settings: DataSettings) -> FederatedData:
     """The same settings give the same images. The test set is the same for every seed."""
     recipe = lookup("recipe", settings.recipe, RECIPES)
     source = open_source(settings.source, settings.image_size)
+    if settings.holdout_site is not None:
+        source = leave_out(source, settings.holdout_site)
     rng, test_rng = np.random.default_rng([1, settings.seed]), np.random.default_rng(0)
 
     train = _sample(source.train, settings.train_images, rng)
@@ -40,7 +43,7 @@ def build(settings: DataSettings) -> FederatedData:
     data = FederatedData(
         source.classes, clients, validation, test, source.copy, sites, decoded_size
     )
-    data = replace(data, source_fingerprint=source.fingerprint)
+    data = replace(data, source_fingerprint=source.fingerprint, source_sites=source.site_names)
     if recipe is not None:
         return add_bias(data, recipe, settings, rng, test_rng)
     if source.attribute_names:

@@ -43,6 +43,11 @@ class Split:
     def __getitem__(self, index: Tensor | np.ndarray | slice) -> "Split":
         return Split(**{name: t[index] for name, t in vars(self).items() if t is not None})
 
+    @staticmethod
+    def joined(splits: list["Split"]) -> "Split":
+        names = [name for name, tensor in vars(splits[0]).items() if tensor is not None]
+        return Split(**{name: torch.cat([vars(split)[name] for split in splits]) for name in names})
+
     def strata(self) -> np.ndarray:
         """The groups whose shares a subset should keep: the classes, site by site."""
         sites = 0 if self.sites is None else self.sites
@@ -94,6 +99,7 @@ class FederatedData:
     bias_maps: Tensor | None = None
     source_fingerprint: str = ""  # unlike `fingerprint`, the same for every seed
     label_mask: Tensor | None = None  # (H, W): the M that would keep the label and swap the bias
+    source_sites: list[str] = field(default_factory=list)  # what the splits' `sites` number
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -108,6 +114,12 @@ class FederatedData:
 
     def conflicting_counts(self) -> list[int]:
         return [int((~self.aligned(k, own)).sum()) for k, own in enumerate(self.clients)]
+
+    def test_rows_by_site(self) -> dict[str, Tensor]:
+        sites = self.test.sites
+        if sites is None:
+            return {}
+        return {name: torch.where(sites == k)[0] for k, name in enumerate(self.source_sites)}
 
     def label_counts(self) -> Tensor:
         """(clients, classes): how many images of each class each client holds."""
@@ -127,6 +139,7 @@ class FederatedData:
             "source_fingerprint": self.source_fingerprint,
             "classes": self.classes,
             "sites": self.site_names,
+            "attributes": self.attribute_names,
             "shape": list(self.shape),
             "decoded_size": self.decoded_size,
             "train_images": sum(map(len, self.clients)),

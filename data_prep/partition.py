@@ -61,6 +61,11 @@ def dirichlet(
 
     A draw that leaves a client with fewer than `minimum` images is made again.
     """
+    if clients * minimum > len(labels):
+        raise InputError(
+            f"{len(labels)} images cannot give each of {clients} clients {minimum} or more. Lower "
+            "clients or min_client_images."
+        )
     classes = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
     sizes = np.array([len(members) for members in classes])
     for _ in range(DIRICHLET_TRIES):

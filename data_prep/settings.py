@@ -15,6 +15,7 @@ class DataSettings(Checked):
     clients: int = Field(10, ge=1)
     alpha: float | None = Field(None, gt=0)
     min_client_images: int = Field(10, ge=1)
+    holdout_site: str | None = None
     validation: float = Field(0.1, ge=0, lt=1)
     train_images: int | None = Field(None, ge=1)
     test_images: int | None = Field(None, ge=1)

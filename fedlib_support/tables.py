@@ -5,11 +5,14 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from fedlib_support.errors import InputError
 from fedlib_support.text import key, read_text, unquoted
 
 SEPARATORS = ",;\t|"
+# A spreadsheet would run such a cell as a formula. A negative number is none.
+_FORMULA = re.compile(r"'*(?:[=+@\t\r]|-(?![\d.]+(?:e-?\d+)?$))")
 
 
 class NoHeader(InputError):
@@ -63,3 +66,17 @@ def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int,
 
 def _heading(cell: str) -> str:
     return key(unquoted(cell))
+
+
+def to_cell(value: Any) -> Any:
+    """A text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def from_cell(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def to_csv(frame: Any) -> str:
+    """A DataFrame as CSV text in which every name stays text."""
+    return frame.map(to_cell).rename(columns=to_cell).to_csv(index=False, lineterminator="\n")

@@ -1,7 +1,8 @@
-"""One client during one round: its data, what it was sent, what it remembers, and SGD."""
+"""One client during one round: its data, what it was sent, what it remembers, and its steps."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from threading import Event
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedlib.federation.augmentation import crop_flip
-from fedlib.federation.bundles import Bundle, Tensors
+from fedlib.federation.bundles import Bundle, Tensors, unflatten
 from fedlib.federation.devices import M, as_input, autocast, place, send
 from fedlib.federation.randomness import generator_for, seeded
 from fedlib.federation.settings import TrainSettings
@@ -37,6 +38,7 @@ class Client:
     received: Bundle  # shared by all clients of the round: read it, never write to it
     state: Bundle
     stop: Event = field(default_factory=Event)
+    attributes: Tensor | None = None  # only for a method that `reads_attributes`
 
     def __post_init__(self) -> None:
         self.device = self.labels.device
@@ -62,21 +64,30 @@ class Client:
         )
         if augmenting and self.settings.augment != "none":
             draws = send(torch.rand(len(rows), 3, generator=augmenting), self.device)
-            images = crop_flip(images, draws, flip=self.settings.augment == "crop-flip")
+            images = crop_flip(images, draws)
         return Batch(as_input(images), self.labels[there], there)
 
     def batches(
-        self, epochs: int | None = None, aside: bool = False, size: int | None = None
+        self,
+        epochs: int | None = None,
+        aside: bool = False,
+        size: int | None = None,
+        weights: Tensor | None = None,
     ) -> Iterator[Batch]:
-        """Shuffled batches for the round's epochs. Use `aside` for a second network's training."""
+        """Shuffled batches for the round's epochs. Use `aside` for a second network's training.
+
+        With `weights`, samples are drawn in proportion to them, with replacement.
+        """
         generator = self.generator if aside else self._order
+        if "resampling" in self.state:
+            weights = self.state["resampling"]["weights"] * (1 if weights is None else weights)
+        weights = None if weights is None else weights.cpu()
         for _ in range(self.settings.local_epochs if epochs is None else epochs):
-            if "resampling" in self.state:
-                weights = self.state["resampling"]["weights"].cpu()
-                order = torch.multinomial(weights, len(self), True, generator=generator)
-            else:
+            if weights is None:
                 order = torch.randperm(len(self), generator=generator)
-            parts = list(order.split(size or self.settings.batch_size))
+            else:
+                order = torch.multinomial(weights, len(self), True, generator=generator)
+            parts = list(order.split(min(size or self.settings.batch_size, len(self))))
             # BatchNorm cannot train on one sample. A lone last one joins the batch before it;
             # one that is still alone is taken twice, which leaves the mean loss as it is.
             if len(parts) > 1 and len(parts[-1]) < len(parts[-2]) and len(parts[-1]) == 1:
@@ -98,13 +109,29 @@ class Client:
         model.load_state_dict(weights or {}, strict=False)
         return model
 
-    def sgd(self, parameters: Iterable[nn.Parameter]) -> torch.optim.SGD:
-        """A new optimiser at this round's learning rate."""
+    def optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        """A new optimiser, of the run's kind and at this round's learning rate."""
         s = self.settings
         lr = s.lr_in(self.round)
+        if s.optimizer == "adamw":
+            return torch.optim.AdamW(parameters, lr, weight_decay=s.weight_decay, foreach=True)
         return torch.optim.SGD(
             parameters, lr, s.momentum, weight_decay=s.weight_decay, foreach=True
         )
+
+    sgd = optimizer  # its name in the first release
+
+    @contextmanager
+    def continuing(self, optimizer: torch.optim.Optimizer, name: str) -> Iterator[None]:
+        """Give `optimizer` the moments that are in `state[name]`, and keep its new ones there."""
+        state = {int(k): moments for k, moments in unflatten(self.state.get(name, {})).items()}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        yield
+        self.state[name] = {
+            f"{k}/{moment}": value
+            for k, moments in optimizer.state_dict()["state"].items()
+            for moment, value in moments.items()
+        }
 
     def fit(
         self,

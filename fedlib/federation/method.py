@@ -1,6 +1,7 @@
 """What the round loop asks of a method. The answers given here are FedAvg."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,14 @@ from torch.nn import functional as F
 from fedlib.federation.bundles import Bundle, Tensors, average, copy_of
 from fedlib.federation.client import Batch, Client
 from fedlib.federation.settings import TrainSettings
-from fedlib.models.classifiers import ENCODERS, STATISTICS, Classifier, Normalise, Shape
+from fedlib.models.backbones import Builder, Frozen, backbone
+from fedlib.models.classifiers import Classifier, Shape
 from fedlib_support.checking import Checked
+
+OWN_NETWORK = (
+    "To train another network with this method, give it as model=, or replace build_encoder "
+    "and not build_model."
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Task:
     shape: Shape
     clients: int
     settings: TrainSettings
+    attributes: int = 0  # how many values the bias attribute has
+    network: Builder | None = None  # the user's function, where `settings.model` stands for one
 
 
 class Method:
@@ -36,6 +45,8 @@ class Method:
         """The method's own settings, each with a default."""
 
     needs = ""  # what it takes for the method to act: the advice for a run in which it never did
+    reads_attributes = False  # if so, it gets `client.attributes`, and tables mark it
+    pooled = False  # if so, one client holds all the clients' images
 
     def __init__(self, task: Task, options: Any = None) -> None:
         self.task = task
@@ -46,10 +57,12 @@ class Method:
     def build_encoder(self) -> tuple[nn.Module, int]:
         """The network from images to features, and the number of those features."""
         s, shape = self.task.settings, self.task.shape
-        encoder, width = ENCODERS[s.model](shape)
-        if s.normalise != "none":
-            encoder = nn.Sequential(Normalise(*STATISTICS[s.normalise], shape[0]), encoder)
-        return encoder, width
+        encoder, width = backbone(self.task.network or s.model, shape, s.pretrained, s.normalise)
+        if s.initial_weights == "pytorch" and not s.pretrained:
+            for layer in encoder.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    layer.reset_parameters()
+        return Frozen(encoder) if s.freeze_backbone else encoder, width
 
     def build_model(self) -> Classifier:
         """The model of round 0. Every party builds it under the same seed."""
@@ -66,8 +79,8 @@ class Method:
 
     def shared(self, model: Classifier) -> Tensors:
         """The weights that are sent and averaged."""
-        personal = self.personal(model)
-        return {name: w for name, w in model.state_dict().items() if name not in personal}
+        kept = self.personal(model).keys() | Frozen.weights_in(model)
+        return {name: w for name, w in model.state_dict().items() if name not in kept}
 
     # The server
 
@@ -85,18 +98,20 @@ class Method:
 
     def update(self, client: Client) -> Bundle:
         self.begin(client)
-        client.fit(
-            lambda batch: self.loss(client, self.augment(client, batch)),
-            self.optimizer(client),
-            self.batches(client),
-        )
+        optimizer, kept = self.optimizer(client), client.settings.keep_momentum
+        with client.continuing(optimizer, "momentum") if kept else nullcontext():
+            client.fit(
+                lambda batch: self.loss(client, self.augment(client, batch)),
+                optimizer,
+                self.batches(client),
+            )
         return self.finish(client)
 
     def begin(self, client: Client) -> None:
         """Before the first step."""
 
     def optimizer(self, client: Client) -> torch.optim.Optimizer:
-        return client.sgd(client.model.parameters())
+        return client.optimizer(client.model.parameters())
 
     def batches(self, client: Client) -> Iterable[Batch]:
         return client.batches()

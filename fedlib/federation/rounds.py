@@ -2,9 +2,11 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from copy import copy, deepcopy
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 
 import torch
@@ -45,16 +47,25 @@ class Federation:
     resumable = True
 
     def __init__(
-        self, method: Method, data: list[tuple[Tensor, Tensor]], device: torch.device
+        self,
+        method: Method,
+        data: list[tuple[Tensor, Tensor]],
+        device: torch.device,
+        attributes: list[Tensor] | None = None,
     ) -> None:
         self.method, self.settings, self.device = method, method.task.settings, device
+        if method.pooled:
+            data = [(torch.cat([x for x, _ in data]), torch.cat([y for _, y in data]))]
+            attributes = attributes and [torch.cat(attributes)]
         self.data = rest(data, device)
+        self.sizes = [len(labels) for _, labels in data]
+        self.attributes = dict(enumerate(own.to(device) for own in attributes or []))
         with seeded("model", self.settings.seed):
             self.template = place(method.build_model(), device)
         self.server = method.initial_state(self.template)
         self.states: list[Bundle] = [{} for _ in data]
         self.round = 0
-        self.snapshots: list[Tensors] = []  # of the latest round, for its record
+        self.latest: dict[int, Visit] = {}  # by client, for the record of the latest round
 
     def model_from(self, weights: Tensors, state: Bundle) -> Classifier:
         model = deepcopy(self.template)
@@ -71,8 +82,9 @@ class Federation:
         state, (images, labels) = dict(self.states[index]), self.data[index]
         model = self.model_from(broadcast.get("model", {}), state).train()
         client = Client(
-            index, self.round + 1, self.settings, images, labels, model, broadcast, state, stop
-        )
+            index, self.round + 1, self.settings, images, labels, model, broadcast, state, stop,
+            self.attributes.get(index),
+        )  # fmt: skip
         reply = copy(self.method).update(client)
         log = {name: torch.stack(values).mean().item() for name, values in client.log.items()}
         broken = [name for name, value in log.items() if not math.isfinite(value)]
@@ -91,7 +103,7 @@ class Federation:
         stop, global_draws = Event(), torch.get_rng_state()
         try:
             # The largest start first, so that no core waits long for the last one.
-            queue = sorted(chosen, key=lambda k: -len(self.data[k][1]))
+            queue = sorted(chosen, key=lambda k: -self.sizes[k])
             jobs = {k: pool.submit(self.visit, k, broadcast, stop) for k in queue}
             visits = [jobs[k].result() for k in chosen]
         finally:
@@ -107,31 +119,34 @@ class Federation:
     def step(self, pool: Executor) -> tuple[dict[str, float], Tensors]:
         """One round. Returns its row of the history, and the first client's snapshot."""
         s = self.settings
-        chosen = choose_clients(len(self.data), s.participation, s.seed, self.round + 1)
-        broadcast = self.method.broadcast(self.server)
+        chosen = choose_clients(len(self.sizes), s.participation, s.seed, self.round + 1)
+        broadcast, self.latest = self.method.broadcast(self.server), {}
         visits = self.visits(chosen, broadcast, pool)
         replies = [visit.reply for visit in visits]
-        self.server = self.method.aggregate(
-            self.server, replies, [len(self.data[k][1]) for k in chosen]
-        )
-        for k, visit in zip(chosen, visits, strict=True):
+        self.server = self.method.aggregate(self.server, replies, [self.sizes[k] for k in chosen])
+        self.latest = dict(zip(chosen, visits, strict=True))
+        for k, visit in self.latest.items():
             self.states[k] = visit.state
         self.round += 1
 
         row: dict[str, float] = {"round": self.round, "clients": len(chosen)}
-        row["bytes"] = sum(size_in_bytes(broadcast) + size_in_bytes(reply) for reply in replies)
+        sent = sum(size_in_bytes(broadcast) + size_in_bytes(reply) for reply in replies)
+        row["bytes"] = 0 if self.method.pooled else sent
         for name in dict.fromkeys(name for visit in visits for name in visit.log):
             values = [visit.log[name] for visit in visits if name in visit.log]
             row[name] = sum(values) / len(values)
-        self.snapshots = [visit.snapshot for visit in visits if visit.snapshot]
-        return row, next(iter(self.snapshots), {})
+        return row, next((visit.snapshot for visit in visits if visit.snapshot), {})
 
-    def predict(self, models: list[Classifier], images: Tensor, pool: Executor) -> Tensor:
-        """(models, N): the class that each model gives each of the `uint8` images."""
+    def scores(self, models: list[Classifier], images: Tensor, pool: Executor) -> Iterator[Tensor]:
+        """For each model, (N, classes): its scores for the `uint8` images."""
 
         @torch.no_grad()
-        def classify(part: Tensor) -> Tensor:
-            inputs = as_input(send(part, self.device))
-            return torch.stack([model(inputs).argmax(dim=1) for model in models])
+        def classify(model: Classifier, part: Tensor) -> Tensor:
+            return model(as_input(send(part, self.device)))
 
-        return torch.cat(list(pool.map(classify, images.split(250))), dim=1).cpu()
+        for model in models:
+            yield torch.cat(list(pool.map(partial(classify, model), images.split(250)))).cpu()
+
+    def predict(self, models: list[Classifier], images: Tensor, pool: Executor) -> Tensor:
+        """(models, N): the class that each model gives each image."""
+        return torch.stack([scores.argmax(dim=1) for scores in self.scores(models, images, pool)])

@@ -8,29 +8,42 @@ from pydantic import Field
 from fedlib_support.checking import Checked
 
 
+# "validation" is the accuracy on validation data, and the names after it are other metrics there.
+Selection = Literal[
+    "last", "validation", "accuracy", "balanced_accuracy", "auc", "macro_f1", "macro_precision",
+    "macro_recall", "metric_sum", "worst_group", "worst_group_accuracy", "aligned_accuracy",
+    "conflicting_accuracy",
+]  # fmt: skip
+
+
 class TrainSettings(Checked):
     seed: int = Field(0, ge=0)
     model: str = "lenet"
+    pretrained: bool = False
+    freeze_backbone: bool = False
+    initial_weights: Literal["own", "pytorch"] = "own"
     normalise: Literal["none", "cifar10", "imagenet"] = "none"
 
     rounds: int = Field(20, ge=1)
     participation: float = Field(1.0, gt=0, le=1)
     local_epochs: int = Field(1, ge=1)
     batch_size: int = Field(64, ge=1)
+    optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: float = Field(0.01, gt=0, le=1e30)
     lr_decay: float = Field(1.0, gt=0, le=1)
     lr_schedule: Literal["constant", "cosine"] = "constant"
     momentum: float = Field(0.9, ge=0, lt=1)
+    keep_momentum: bool = False
     weight_decay: float = Field(1e-5, ge=0, le=1)
-    augment: Literal["none", "crop", "crop-flip"] = "none"
+    augment: Literal["none", "crop-flip"] = "none"
     resampling: float = Field(0.0, ge=0, le=1e6)
-    select: Literal["last", "validation"] = "last"
+    select: Selection = "last"
 
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     deterministic: bool = False
     workers: int | None = Field(None, ge=1)
-    threads: int = Field(1, ge=1)
+    threads: int = Field(1, ge=1, le=512)
 
     def lr_in(self, round_: int) -> float:
         """The learning rate of a round, counted from 1. The cosine falls from 1 towards 0."""

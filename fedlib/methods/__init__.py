@@ -1,15 +1,19 @@
 """One file a method."""
 
 from fedlib.federation.method import Method
+from fedlib.methods.centralized import Centralized
 from fedlib.methods.cutmix import CutMix
 from fedlib.methods.disent import Disent
 from fedlib.methods.fedavg import FedAvg
+from fedlib.methods.fedbabu import FedBABU
 from fedlib.methods.fedbeal import FedBEAL
 from fedlib.methods.fedbeal_fedcb import FedBEALFedCB
 from fedlib.methods.fedbn import FedBN
 from fedlib.methods.fedcb import FedCB
+from fedlib.methods.fedlc import FedLC
 from fedlib.methods.fedprox import FedProx
 from fedlib.methods.frozen import FrozenETF, FrozenRandom
+from fedlib.methods.groupdro import GroupDRO
 from fedlib.methods.lff import LfF
 from fedlib.methods.mixing import Mixing as Mixing  # the base of a reader's own mixing
 from fedlib.methods.mixup import Mixup
@@ -28,6 +32,8 @@ METHODS: dict[str, type[Method]] = {
     "scaffold": Scaffold,
     "moon": Moon,
     "fedbn": FedBN,
+    "fedbabu": FedBABU,
+    "fedlc": FedLC,
     "mixup": Mixup,
     "cutmix": CutMix,
     "fedbeal": FedBEAL,
@@ -35,6 +41,8 @@ METHODS: dict[str, type[Method]] = {
     "frozen-etf": FrozenETF,
     "fedcb": FedCB,
     "fedbeal+fedcb": FedBEALFedCB,
+    "groupdro": GroupDRO,
+    "centralized": Centralized,
 }
 
 _LABELS = {
@@ -47,6 +55,9 @@ _LABELS = {
     "scaffold": "SCAFFOLD",
     "moon": "MOON",
     "fedbn": "FedBN",
+    "fedbabu": "FedBABU",
+    "fedlc": "FedLC",
+    "groupdro": "GroupDRO",
     "fedbeal": "FedBEAL",
     "frozen-random": "frozen random",
     "frozen-etf": "frozen ETF",

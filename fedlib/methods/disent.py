@@ -9,9 +9,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fedlib.federation.bundles import Bundle
 from fedlib.federation.client import Batch, Client
+from fedlib.federation.method import OWN_NETWORK
 from fedlib.methods.lff import Reweighting, generalised_cross_entropy
 from fedlib.models.classifiers import Classifier
+from fedlib_support.errors import InputError
 
 
 class SideBySide(nn.ModuleList):
@@ -33,6 +36,11 @@ class Disent(Reweighting):
         model = Classifier(SideBySide(encoders), nn.Linear(sum(widths), len(self.task.classes)))
         model.add_module("bias_head", nn.Linear(sum(widths), len(self.task.classes)))
         return model
+
+    def initial_state(self, model: Classifier) -> Bundle:
+        if not hasattr(model, "bias_head"):
+            raise InputError(f"{type(self).__name__}'s model lacks the bias head. {OWN_NETWORK}")
+        return super().initial_state(model)
 
     def loss(self, client: Client, batch: Batch) -> Tensor:
         o, model, y = self.options, client.model, batch.labels

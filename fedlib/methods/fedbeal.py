@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedlib.bea import BEA, bea_loss, mix
-from fedlib.federation.bundles import Bundle, unflatten
+from fedlib.federation.bundles import Bundle
 from fedlib.federation.client import Batch, Client
 from fedlib.methods.mixing import Mixing
 
@@ -27,7 +27,7 @@ class FedBEAL(Mixing):
         bias_weight: float = Field(0.4, ge=0)  # λ
         semantic_weight: float = Field(1.0, ge=0)
         kl_target: Literal["real", "mixed"] = "real"
-        bea_steps: int | None = Field(20, ge=1)  # None: as many epochs as the classifier
+        bea_steps: int | None = Field(20, ge=1, le=10**15)  # None: as many epochs as the classifier
         bea_batch_size: int | None = Field(None, ge=2)  # None: the classifier's
         bea_optimizer: Literal["adam", "sgd"] = "adam"
         bea_lr: float = Field(0.01, gt=0, le=1e30)
@@ -59,13 +59,9 @@ class FedBEAL(Mixing):
         batches = islice(
             client.batches(o.bea_steps, aside=True, size=o.bea_batch_size), o.bea_steps
         )
-        client.fit(loss, optimizer, batches, name="bea_loss")
+        with client.continuing(optimizer, "bea_optimizer"):
+            client.fit(loss, optimizer, batches, name="bea_loss")
         client.state["bea"] = self.bea.state_dict()
-        client.state["bea_optimizer"] = {
-            f"{number}/{name}": value
-            for number, moments in optimizer.state_dict()["state"].items()
-            for name, value in moments.items()
-        }
         self.bea.eval()
         self._probe(client, global_model, local_model)
 
@@ -77,17 +73,10 @@ class FedBEAL(Mixing):
         return super().finish(client)
 
     def _bea_optimizer(self, client: Client) -> torch.optim.Optimizer:
-        """The augmenter's optimiser, which goes on from where it was in the client's last round."""
         weights, lr, s = self.bea.parameters(), self.options.bea_lr, client.settings
-        optimizer: torch.optim.Optimizer
         if self.options.bea_optimizer == "adam":
-            optimizer = torch.optim.Adam(weights, lr, fused=client.device.type == "cpu" or None)
-        else:
-            optimizer = torch.optim.SGD(weights, lr, s.momentum, weight_decay=s.weight_decay)
-        saved = unflatten(client.state.get("bea_optimizer", {}))
-        state = {int(number): moments for number, moments in saved.items()}
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        return optimizer
+            return torch.optim.Adam(weights, lr, fused=client.device.type == "cpu" or None)
+        return torch.optim.SGD(weights, lr, s.momentum, weight_decay=s.weight_decay)
 
     @torch.no_grad()
     def _probe(self, client: Client, global_model: nn.Module, local_model: nn.Module) -> None:

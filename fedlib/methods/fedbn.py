@@ -18,4 +18,6 @@ class FedBN(Method):
         }
 
     def caveat(self, model: Classifier) -> str | None:
+        if self.task.settings.freeze_backbone:
+            return "N/A: with a frozen backbone, FedBN ran as FedAvg."
         return None if self.personal(model) else "N/A: without BatchNorm, FedBN ran as FedAvg."

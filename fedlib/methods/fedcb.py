@@ -22,6 +22,7 @@ class FedCB(FrozenHead):
         concepts: str | None = None
         prompt_count: int | None = Field(None, ge=1)  # the bank's first so many
         covariance: Literal["diagonal", "full", "none"] = "diagonal"
+        centred: bool = False
 
     options: Options
 
@@ -39,5 +40,7 @@ class FedCB(FrozenHead):
         embeddings = embed_classes(
             words, PromptBank(bank.templates[: o.prompt_count]), o.text_encoder
         )
+        if o.centred:  # not in the paper: take away what all the sentences have in common
+            embeddings = embeddings - embeddings.mean(dim=(0, 1))
         # μ_k and Σ_k: the mean and the variance of class k's embeddings over the prompts
         return GaussianHead(embeddings, o.tau, o.covariance)

@@ -19,7 +19,7 @@ class FedProx(Method):
         client.record("acted", self.options.mu > 0)
 
     def loss(self, client: Client, batch: Batch) -> Tensor:
-        start = client.received["model"]
-        squares = [(w - start[name]).square().sum() for name, w in client.model.named_parameters()]
+        start, weights = client.received["model"], client.model.named_parameters()
+        squares = [(w - start[name]).square().sum() for name, w in weights if name in start]
         # CE + (μ/2) ‖w − wᵗ‖²
         return super().loss(client, batch) + self.options.mu / 2 * torch.stack(squares).sum()

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedlib.alignment import GaussianHead
-from fedlib.federation.bundles import Tensors
+from fedlib.federation.bundles import Bundle, Tensors
 from fedlib.federation.client import Batch, Client
-from fedlib.federation.method import Method
+from fedlib.federation.method import OWN_NETWORK, Method
 from fedlib.models.classifiers import Classifier
+from fedlib_support.errors import InputError
 
 CONTROL_WIDTH = 384  # that of MiniLM's embeddings
 
@@ -28,6 +29,7 @@ class FrozenHead(Method):
         tau: float = Field(17.5, gt=0, le=1000)
 
     options: Options
+    stored_head: GaussianHead | None = None
 
     def head(self) -> GaussianHead:
         raise NotImplementedError
@@ -37,16 +39,21 @@ class FrozenHead(Method):
         backbone, width = self.build_encoder()
         # Loading a text encoder draws random numbers and reading its cache does not: hide that.
         with torch.random.fork_rng(devices=[]):
-            head = head or self.head()
+            head = head or self.stored_head or self.head()
         # h is the normalised linear projection of the image feature
         projection = nn.Linear(width, head.mean.shape[1])
         return Classifier(nn.Sequential(backbone, projection, UnitLength()), head)
 
     def restore_model(self, weights: Tensors) -> Classifier:
         """The head is among the stored weights, so no text encoder is needed."""
-        head = GaussianHead(weights["head.mean"][:, None], self.options.tau)
-        head.spread = torch.empty_like(weights["head.spread"])
-        return self.build_model(head)
+        self.stored_head = GaussianHead(weights["head.mean"][:, None], self.options.tau)
+        self.stored_head.spread = torch.empty_like(weights["head.spread"])
+        return self.build_model()
+
+    def initial_state(self, model: Classifier) -> Bundle:
+        if not isinstance(model.head, GaussianHead):
+            raise InputError(f"{type(self).__name__}'s model lacks the frozen head. {OWN_NETWORK}")
+        return super().initial_state(model)
 
     def shared(self, model: Classifier) -> Tensors:
         return {n: w for n, w in super().shared(model).items() if not n.startswith("head.")}

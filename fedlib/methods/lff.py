@@ -55,7 +55,7 @@ class Reweighting(Method):
 class LfF(Reweighting):
     def optimizer(self, client: Client) -> torch.optim.Optimizer:
         self.biased = client.network("biased", self.build_model)
-        return client.sgd([*client.model.parameters(), *self.biased.parameters()])
+        return client.optimizer([*client.model.parameters(), *self.biased.parameters()])
 
     def loss(self, client: Client, batch: Batch) -> Tensor:
         biased, debiased = self.biased(batch.images), client.model(batch.images)

@@ -12,7 +12,7 @@ from fedlib.models.classifiers import Classifier
 
 
 def zeros_like(model: Classifier) -> Tensors:
-    return {name: torch.zeros_like(weight) for name, weight in model.named_parameters()}
+    return {name: torch.zeros_like(w) for name, w in model.named_parameters() if w.requires_grad}
 
 
 class Scaffold(Method):

@@ -99,7 +99,7 @@ class SoftCon(Method):
             net = client.network("bias_net", self.build_bias_net)
             client.fit(
                 lambda batch: F.cross_entropy(net(batch.images), batch.labels),
-                client.sgd(net.parameters()),
+                client.optimizer(net.parameters()),
                 client.batches(self.options.bias_epochs, aside=True),
                 name="bias_net_loss",
             )
@@ -131,3 +131,7 @@ class SoftCon(Method):
         z, alpha = client.model.encoder(batch.images), self.options.ce_weight
         scores = client.model.head(z.detach() + alpha * (z - z.detach()))
         return F.cross_entropy(scores, batch.labels) + contrastive
+
+    def caveat(self, model: Classifier) -> str | None:
+        frozen = self.task.settings.freeze_backbone
+        return "N/A: with a frozen backbone, SoftCon has no features to train." if frozen else None

@@ -1,7 +1,7 @@
 """Image classifiers: an encoder to features, and a head from features to class scores."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -76,29 +76,6 @@ ENCODERS: dict[str, Callable[[Shape], tuple[nn.Module, int]]] = {
     "wide-cnn": wide_cnn,
     "resnet18": resnet18,
 }
-
-
-# The mean and the deviation of red, green and blue, as the papers' code has them
-STATISTICS = {
-    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
-    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-}
-
-
-class Normalise(nn.Module):
-    """A model's first layer, so that images stay in [0, 1] for mixing and for pictures."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: Sequence[float], std: Sequence[float], channels: int) -> None:
-        super().__init__()
-        for name, values in (("mean", torch.tensor(mean)), ("std", torch.tensor(std))):
-            own = values if len(values) == channels else values.mean()
-            self.register_buffer(name, own.reshape(-1, 1, 1), persistent=False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
 
 
 def classifier(name: str, shape: Shape, classes: int) -> Classifier:

@@ -27,6 +27,10 @@ COLOURS = {
     "frozen-etf": "#555555",
     "fedcb": "#009E73",
     "fedbeal+fedcb": "#882255",
+    "fedbabu": "#CC6677",
+    "fedlc": "#6699CC",
+    "groupdro": "#997700",
+    "centralized": "#004488",
 }
 
 

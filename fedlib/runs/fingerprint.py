@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[2]
 NOT_TRAINING = (
     "data_prep", "fedlib.assets", "fedlib_support", "fedlib.prompts", "fedlib.models.embeddings",
     "fedlib.runs.plan", "fedlib.runs.provenance", "fedlib.runs.store", "fedlib.runs.checkpoint",
+    "fedlib.runs.own_code",
 )  # fmt: skip
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 

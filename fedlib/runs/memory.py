@@ -31,7 +31,7 @@ def explaining_memory(plan: Plan) -> Iterator[None]:
         traceback.clear_frames(error.__traceback__)  # or a notebook would hold on to the tensors
         s = plan.settings
         lower = [name + (f" (now {s[name]})" if s[name] else "") for name in COSTLY if name in s]
-        smaller = "".join(f" or {name}" for name in ("unet",) if s.get(name) == "resnet18")
+        smaller = "".join(f" or {name}" for name in ("unet",) if s.get(name, "small") != "small")
         raise OutOfMemoryError(
             f"{plan.method_name} ran out of memory on {plan.device.type}. Any checkpoint is kept: "
             "free some memory or set workers=1, and the same call goes on from it. Or start a "

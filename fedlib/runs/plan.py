@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from data_prep import DataSettings
 from data_prep.recipes import RECIPES
@@ -17,12 +18,15 @@ from fedlib.federation.devices import find_device
 from fedlib.federation.method import Method
 from fedlib.federation.settings import TrainSettings
 from fedlib.methods import METHODS
+from fedlib.models.backbones import TIMM, Builder
 from fedlib.models.classifiers import ENCODERS
+from fedlib.runs import own_code
 from fedlib.runs.presets import DATASETS, PRESETS, Values, preset_values
 from fedlib_support.checking import Checked, checked
 from fedlib_support.errors import InputError, lookup, unknown
 
 MethodOrName = str | type[Method]
+ADAMW_LR = 1e-3  # the presets' rates are for SGD
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Plan:
     train: TrainSettings
     options: Checked
     given: tuple[str, ...]  # the settings that the caller named
+    network: Builder | None = None  # the user's function, where `train.model` stands for one
 
     @property
     def device(self) -> torch.device:
@@ -53,11 +58,28 @@ class Plan:
 
 
 def find_method(method: MethodOrName) -> type[Method]:
-    if isinstance(method, str):
+    if isinstance(method, str) and not own_code.is_spec(method):
         return lookup("method", method, METHODS)
-    if not (inspect.isclass(method) and issubclass(method, Method)):
+    found = own_code.load(method) if isinstance(method, str) else method
+    if not (inspect.isclass(found) and issubclass(found, Method)):
         raise InputError(f"method must be a name or a subclass of fedlib.Method, not {method!r}.")
-    return method
+    return found
+
+
+def find_network(model: Any) -> tuple[Any, Builder | None]:
+    """The name under which a run records its model, and the user's function if it is one."""
+    if own_code.is_spec(model):
+        name, model = own_code.located(model), own_code.load(model)
+    elif callable(model):
+        name = own_code.origin(model) or f"own-{getattr(model, '__name__', 'model')}"
+    else:
+        return model, None
+    if isinstance(model, nn.Module) or not callable(model):
+        raise InputError(
+            "model must be a function that takes the images' shape and returns a new network, "
+            f"not a {type(model).__name__}: each seed needs first weights of its own."
+        )
+    return name, model
 
 
 def setting_groups(methods: Iterable[MethodOrName] = ()) -> list[type[Checked]]:
@@ -71,9 +93,17 @@ def setting_names(methods: Iterable[MethodOrName] = ()) -> set[str]:
 
 
 def make_plan(
-    dataset: str | Path, method: MethodOrName, preset: str, given: Values, remote: bool = False
+    dataset: str | Path,
+    method: MethodOrName,
+    preset: str,
+    given: Values,
+    remote: bool = False,
+    beside: Iterable[MethodOrName] = (),
 ) -> Plan:
-    """Check everything. A setting that only other methods or recipes read is left out."""
+    """Check everything. A setting that only other recipes or methods read is left out.
+
+    `beside` are the user's methods that are given the same settings.
+    """
     chosen = find_method(method)
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
@@ -85,25 +115,40 @@ def make_plan(
             raise InputError(f"There is no file or folder {dataset}.")
     else:
         lookup("data set", dataset, DATASETS)
-    groups = setting_groups([chosen])
+    own_code.check_model_is_used(chosen)
+    network = None
+    if "model" in given:
+        name, network = find_network(given["model"])
+        given = given | {"model": name}
+    methods = [chosen, *beside]
+    groups = setting_groups(methods)
     for name in given:
         owners = [group for group in groups if name in group.model_fields]
         if not owners:
-            raise unknown("setting", name, setting_names([chosen]))
+            raise unknown("setting", name, setting_names(methods))
         checked(owners[0], {"source": "", name: given[name]})
 
     alpha = checked(DataSettings, {"source": "", "alpha": given.get("alpha")}).alpha
     values = preset_values(dataset, _nearest_built_in(chosen), preset, alpha) | given
     data, train = checked(DataSettings, values), checked(TrainSettings, values)
     lookup("recipe", data.recipe, RECIPES)
-    lookup("model", train.model, ENCODERS)
-    if train.select == "validation" and not data.validation and "select" not in given:
+    if not (network or train.model.startswith(TIMM) or train.model in ENCODERS):
+        choices = unknown("model", train.model, ENCODERS)
+        raise InputError(f"{choices} Or give timm/NAME, or a function as FILE.py:NAME.")
+    if train.pretrained and not train.model.startswith(TIMM):
+        raise InputError("pretrained=True needs a model of timm's, such as timm/resnet18.a1_in1k.")
+    if train.optimizer == "adamw" and "lr" not in given:
+        train = train.model_copy(update={"lr": ADAMW_LR})
+    if train.select != "last" and not data.validation:
+        if "select" in given:
+            raise InputError(
+                f"select={train.select!r} needs validation images: set validation above 0."
+            )
         train = train.model_copy(update={"select": "last"})
-    if train.select == "validation" and not data.validation:
-        raise InputError("select='validation' needs validation images: set validation above 0.")
     if not remote:
         find_device(train.device)
-    return Plan(dataset, preset, chosen, data, train, checked(chosen.Options, values), tuple(given))
+    options = checked(chosen.Options, values)
+    return Plan(dataset, preset, chosen, data, train, options, tuple(given), network)
 
 
 def warn_of_unused(given: Iterable[str], plans: list[Plan]) -> None:

@@ -1,67 +1,118 @@
-"""A run's metrics, from its predictions on the test set. All are fractions."""
+"""A run's scores on held-out images: for the whole, for each client and for each site."""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from data_prep import FederatedData
-from fedlib.federation.bundles import Tensors
+from data_prep import FederatedData, Split
+from fedlib.federation.bundles import Bundle
+from fedlib.federation.rounds import Federation
+from fedlib.models.classifiers import Classifier
+from fedlib.runs import mechanisms
+from fedlib.runs.metrics import Metrics, auc, by_bias, count, from_counts, mean_of, on_unseen_pairs
+from fedlib.runs.selection import history_columns
+
+CURVE_IMAGES = 2000  # of the test set, for the curve of a run that has no validation set
+
+
+class Scores(NamedTuple):
+    metrics: Metrics
+    tables: dict[str, pd.DataFrame]
+    predictions: Bundle
+
+
+class Scorer:
+    """All that training needs of the data beside the clients' images."""
+
+    def __init__(self, federation: Federation, data: FederatedData) -> None:
+        self.federation, self.data = federation, data
+
+    def describe(self) -> dict[str, Any]:
+        return self.data.describe()
+
+    def watch(self, models: list[Classifier], pool: Executor) -> Metrics:
+        """The history's columns for the round that has just ended."""
+        data, select = self.data, self.federation.settings.select
+        split = data.validation or data.test[:: max(1, len(data.test) // CURVE_IMAGES)]
+        measured = []
+        for number, scores in enumerate(self.federation.scores(models, split.images, pool)):
+            output = scores if select in ("auc", "metric_sum") else scores.argmax(dim=1)
+            measured.append(measure(output, split, data, _served(number, len(models), data)))
+        columns = history_columns(mean_of(measured), select, data.validation is not None)
+        return columns | mechanisms.measure(self.federation, data, split)
+
+    def test(self, models: list[Classifier], pool: Executor) -> Scores:
+        scores = self.federation.scores(models, self.data.test.images, pool)
+        return _scores(scores, len(models), self.data)
+
+
+def measure(output: Tensor, split: Split, data: FederatedData, clients: list[int]) -> Metrics:
+    """A model's metrics, from its scores or its classes. "Aligned" is as `clients` see it."""
+    guesses = output if output.ndim == 1 else output.argmax(dim=1)
+    counts = count(guesses, split, len(data.classes), len(data.attribute_names))
+    metrics = from_counts(counts) | ({} if output.ndim == 1 else auc(output, split.labels))
+    if data.bias_maps is not None:
+        metrics |= by_bias(counts["groups"], data.bias_maps[clients])
+        metrics |= on_unseen_pairs(counts["groups"], data.bias_maps)
+    return metrics
+
+
+def _served(model: int, models: int, data: FederatedData) -> list[int]:
+    """The clients whose model this is."""
+    return list(range(len(data.clients))) if models == 1 else [model]
+
+
+def _scores(outputs: Iterable[Tensor], models: int, data: FederatedData) -> Scores:
+    """Each metric is worked out for each model, and then averaged."""
+    test, overall, guesses, clients = data.test, [], [], []
+    by_site: dict[str, list[Metrics]] = {}
+    sites = {name: rows for name, rows in data.test_rows_by_site().items() if len(rows)}
+    for number, output in enumerate(outputs):
+        served = _served(number, models, data)
+        guesses.append(output if output.ndim == 1 else output.argmax(dim=1))
+        overall.append(measure(output, test, data, served))
+        for name, rows in sites.items():
+            # A site that trained is scored with its own model, and any other with every model.
+            own = [k for k in served if data.site_names[k] == name]
+            if own or name not in data.site_names:
+                metrics = measure(output[rows], test[rows], data, own or served)
+                by_site.setdefault(name, []).append(metrics)
+        if not data.site_names:
+            clients += [measure(guesses[-1], test, data, [k]) for k in served]
+
+    table = pd.DataFrame({"client": range(len(data.clients))})
+    table["images"] = list(map(len, data.clients))
+    if data.bias_maps is not None:
+        table["conflicting_images"] = data.conflicting_counts()
+    tables = {"clients": table.join(pd.DataFrame(clients))}
+    if data.site_names:
+        rows_ = {name: {"test_images": len(sites[name])} | mean_of(by_site[name]) for name in sites}
+        tables = site_tables(table, data.site_names, rows_)
+    predictions = {"test": {"predictions": torch.stack(guesses), "labels": test.labels}}
+    return Scores(mean_of(overall), tables, predictions)
+
+
+def site_tables(
+    clients: pd.DataFrame, names: list[str], scores: dict[str, dict[str, Any]]
+) -> dict[str, pd.DataFrame]:
+    """The clients with their own sites' scores, and every site that has test images."""
+    sites = pd.DataFrame([{"site": name} | row for name, row in scores.items()])
+    clients.insert(1, "site", names)
+    clients = clients.merge(sites, how="left", on="site")
+    clients["test_images"] = clients["test_images"].fillna(0).astype(int)
+    return {"clients": clients, "sites": sites}
+
+
+def score(predictions: Tensor, data: FederatedData) -> tuple[Metrics, pd.DataFrame]:
+    """The metrics and the clients' table for (models, N) predicted classes of the test set."""
+    metrics, tables, _ = _scores(predictions, len(predictions), data)
+    return metrics, tables["clients"]
 
 
 def macro_f1(labels: Tensor, guesses: Tensor) -> float:
-    """As scikit-learn's, which takes longer to import than a small run takes to train."""
-    size = int(max(labels.max(), guesses.max())) + 1
-    right, true, guessed = (
-        t.bincount(minlength=size) for t in (labels[labels == guesses], labels, guesses)
-    )
-    # F1 = 2 TP / (2 TP + FN + FP), for each class that is there or was guessed
-    return (2 * right.double() / (true + guessed)).nanmean().item()
-
-
-def score(predictions: Tensor, data: FederatedData) -> tuple[dict[str, float], pd.DataFrame]:
-    """The run's metrics, and a table with a row a client.
-
-    `predictions` is (1, N) for a global model, and (clients, N) where each client has its own.
-    Each metric is worked out for each model, then averaged.
-    """
-    test = data.test
-    correct = (predictions == test.labels).double()
-    f1 = [macro_f1(test.labels, guess) for guess in predictions]
-    metrics = {"accuracy": correct.mean().item(), "macro_f1": sum(f1) / len(f1)}
-
-    own = correct.expand(len(data.clients), -1)  # what each client's model gets right
-    clients = pd.DataFrame({"client": range(len(own)), "images": list(map(len, data.clients))})
-    clients["accuracy"] = own.mean(dim=1).numpy()
-    if test.attributes is None:
-        return metrics, clients
-
-    aligned = torch.stack([data.aligned(k, test) for k in range(len(own))])
-    clients["conflicting_images"] = data.conflicting_counts()
-    for name, mask in (("aligned_accuracy", aligned), ("conflicting_accuracy", ~aligned)):
-        clients[name] = ((own * mask).sum(dim=1) / mask.sum(dim=1)).numpy()
-        if mask.any():  # a tiny test set may have none
-            metrics[name] = float(clients[name].mean())
-    if (unseen := ~aligned.any(dim=0)).any():
-        metrics["unseen_pair_accuracy"] = correct[:, unseen].mean().item()
-    groups = test.labels * len(data.attribute_names) + test.attributes
-    by_group = torch.stack([correct[:, groups == g].mean(dim=1) for g in groups.unique()])
-    metrics["worst_group_accuracy"] = by_group.amin(dim=0).mean().item()
-    return metrics, clients
-
-
-def mask_agreement(snapshots: list[Tensors], data: FederatedData) -> float | None:
-    """How near the clients' modulators come to the true mask M*, where the data set has one.
-
-    1 − Σ |M − M*| |xⁱ − xʲ| / Σ |xⁱ − xʲ|, as M does not matter where the two images agree.
-    It is 1 for the mask itself, 0 for its opposite, and a half for an even blend.
-    """
-    shown = [snapshot for snapshot in snapshots if "modulator" in snapshot]
-    if data.label_mask is None or not shown:
-        return None
-    missed = total = 0.0
-    for snapshot in shown:
-        own = data.clients[int(snapshot["client"])]
-        gap = (own[snapshot["i"].cpu()].floats() - own[snapshot["j"].cpu()].floats()).abs()
-        missed += ((snapshot["modulator"].cpu() - data.label_mask).abs() * gap).sum().item()
-        total += gap.sum().item()
-    return 1 - missed / total if total else None
+    classes = int(max(labels.max(), guesses.max())) + 1
+    return from_counts(count(guesses, Split(labels, labels), classes, 0))["macro_f1"]

@@ -1,8 +1,28 @@
 """Which round a run is scored at, and whether that score is the method's at all."""
 
 from fedlib.federation.rounds import Federation
+from fedlib_support.errors import InputError
 
 History = list[dict[str, float]]
+SYNONYMS = {"last": "accuracy", "validation": "accuracy", "worst_group": "worst_group_accuracy"}
+SUMMED = ("accuracy", "macro_recall", "macro_precision", "macro_f1", "auc")  # by FedCB's authors
+
+
+def column_of(select: str) -> str:
+    """The history's column by which the round is chosen."""
+    return "val_" + SYNONYMS.get(select, select)
+
+
+def history_columns(metrics: dict[str, float], select: str, validated: bool) -> dict[str, float]:
+    """Of a round's metrics, the accuracy and the one that `select` names."""
+    if not validated:
+        return {"test_accuracy": metrics["accuracy"]}
+    if all(name in metrics for name in SUMMED):
+        metrics = metrics | {"metric_sum": sum(metrics[name] for name in SUMMED)}
+    if (name := SYNONYMS.get(select, select)) not in metrics:
+        needs = "two classes" if select in ("auc", "metric_sum") else "images with a bias attribute"
+        raise InputError(f"select={select!r} cannot be measured: the validation set needs {needs}.")
+    return {"val_accuracy": metrics["accuracy"], column_of(select): metrics[name]}
 
 
 def active_rounds(history: History) -> History:
@@ -17,7 +37,8 @@ def selected_round(history: History, select: str) -> int:
     """
     if select == "last":
         return len(history)
-    return int(max(active_rounds(history) or history, key=lambda row: row["val_accuracy"])["round"])
+    column = column_of(select)
+    return int(max(active_rounds(history) or history, key=lambda row: row[column])["round"])
 
 
 def caveat(name: str, federation: Federation, history: History) -> str | None:

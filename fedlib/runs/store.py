@@ -19,10 +19,14 @@ from fedlib.federation.method import Method, Task
 from fedlib.federation.randomness import seeded
 from fedlib.federation.settings import TrainSettings
 from fedlib.methods import METHODS
-from fedlib.models.classifiers import ClientModels
+from fedlib.models.backbones import TIMM, Builder
+from fedlib.models.classifiers import ENCODERS, ClientModels
+from fedlib.runs import own_code
+from fedlib.runs.plan import MethodOrName, find_method, find_network
 from fedlib_support.checking import checked
 from fedlib_support.errors import InputError
 from fedlib_support.files import write_whole
+from fedlib_support.tables import from_cell, to_csv
 
 FORMAT = 1
 RECORD = "run.json"  # written last: a folder that has it is finished
@@ -44,6 +48,7 @@ class Run:
     method_class: type[Method] | None = field(default=None, repr=False)
     resumed_from_round: int = field(default=0, repr=False)
     reused: bool = field(default=False, repr=False)  # found finished, and not trained by this call
+    network: Builder | None = field(default=None, repr=False)
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -52,13 +57,20 @@ class Run:
 
     @cached_property
     def clients(self) -> pd.DataFrame:
-        """A row a client: what it held, and its accuracy on the test set."""
+        """A row a client: what it held, and its scores. A site's are on its own test images."""
         return self._table("clients", self.settings["clients"])
+
+    @cached_property
+    def sites(self) -> pd.DataFrame:
+        """A row for each site that has test images, also if it did not train."""
+        return self._table("sites") if (self.path / "sites.csv").exists() else pd.DataFrame()
 
     @cached_property
     def predictions(self) -> Tensor:
         """(models, test images): the predicted classes."""
-        return self._tensors("predictions")["test"]["predictions"]
+        if not (stored := self._tensors("predictions")):
+            raise InputError(f"{self.path} has no predictions: they stayed with the clients.")
+        return stored["test"]["predictions"]
 
     @cached_property
     def snapshots(self) -> dict[int, dict[str, Tensor]]:
@@ -68,9 +80,19 @@ class Run:
     @cached_property
     def model(self) -> nn.Module:
         """The scored model, on the CPU in eval mode; a `ClientModels` if there is one a client."""
-        method = self.method_class or METHODS.get(self.method, Method)
-        shape, settings = tuple(self.data["shape"]), checked(TrainSettings, self.settings)
-        task = Task(self.data["classes"], shape, self.settings["clients"], settings)
+        method = self.method_class or METHODS.get(self.method)
+        method = method or own_code.load_recorded(self.provenance.get("method_file")) or Method
+        # The stored weights take the place of pretrained ones, so nothing is downloaded.
+        settings = checked(TrainSettings, self.settings | {"pretrained": False})
+        network = self.network or own_code.load_recorded(name := settings.model)
+        if not (network or name in ENCODERS or name.startswith(TIMM)):
+            raise InputError(
+                f"{self.path} was trained with a model of your own, {name}. Give its function: "
+                "--model FILE.py:NAME, or model= in Python."
+            )
+        d, clients = self.data, self.settings["clients"]
+        attributes = len(d.get("attributes", []))
+        task = Task(d["classes"], tuple(d["shape"]), clients, settings, attributes, network)
         builder = method(task, checked(method.Options, self.settings))
         weights, models = self._tensors("model"), []
         if not weights:
@@ -83,7 +105,8 @@ class Run:
             except RuntimeError:
                 raise InputError(
                     f"The weights in {self.path} do not fit {method.__name__}'s model. If "
-                    f"{self.method} is your own method, pass its class: load_run(path, method=...)."
+                    f"{self.method} is your own method, give its class: --method FILE.py:NAME, or "
+                    "load_run(path, method=...)."
                 ) from None
         return (ClientModels(models) if builder.personal(models[0]) else models[0]).eval()
 
@@ -94,11 +117,12 @@ class Run:
             with _reading(self.path / f"{name}.safetensors") as path, safe_open(path, "pt"):
                 pass
 
-    def _table(self, name: str, rows: int) -> pd.DataFrame:
+    def _table(self, name: str, rows: int | None = None) -> pd.DataFrame:
         with _reading(self.path / f"{name}.csv") as path:
-            table = pd.read_csv(io.BytesIO(content := path.read_bytes()))
-            if len(table) != rows or not content.endswith(b"\n"):
-                raise ValueError(f"it should have {rows} whole rows")
+            content = path.read_bytes()
+            table = pd.read_csv(io.BytesIO(content), converters={"site": from_cell})
+            if rows not in (None, len(table)) or not content.endswith(b"\n"):
+                raise ValueError(f"it should have {rows or 'only'} whole rows")
             return table
 
     def _tensors(self, name: str) -> Bundle:
@@ -118,7 +142,7 @@ def save_run(
     path: Path, record: dict[str, Any], tables: dict[str, pd.DataFrame], tensors: dict[str, Bundle]
 ) -> None:
     for name, table in tables.items():
-        write_whole(path / f"{name}.csv", table.to_csv(index=False).encode())
+        write_whole(path / f"{name}.csv", to_csv(table).encode())
     for name, bundle in tensors.items():
         write_whole(path / f"{name}.safetensors", save(flatten(bundle)))
     write_record(path / RECORD, record)
@@ -137,10 +161,14 @@ def read_record(file: Path, method: type[Method] | None = None) -> Run:
     raise InputError(f"{file} has format {version}, newer than this fedlib's {FORMAT}. Upgrade.")
 
 
-def load_run(path: str | Path, method: type[Method] | None = None) -> Run:
-    """Open a finished run. Pass `method` only for one of your own that changes the architecture."""
+def load_run(
+    path: str | Path, method: MethodOrName | None = None, model: Builder | str | None = None
+) -> Run:
+    """Open a finished run. `method` and `model` are for your own code, if it is not found."""
     path = Path(path).expanduser().resolve()
     if not (path / RECORD).is_file():
         why = "it diverged" if (path / DIVERGED).is_file() else f"it has no {RECORD}"
         raise InputError(f"{path} is not a finished run: {why}.")
-    return read_record(path / RECORD, method)
+    run = read_record(path / RECORD, find_method(method) if method else None)
+    run.network = find_network(model)[1]
+    return run

@@ -1,6 +1,7 @@
 """Training a planned run to its end: rounds, curves, checkpoints, scores, and the run's files."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +10,33 @@ import pandas as pd
 from data_prep import FederatedData
 from fedlib.federation.devices import worker_pool
 from fedlib.federation.rounds import Federation
+from fedlib.runs import mechanisms, own_code
 from fedlib.runs.checkpoint import Checkpoint
+from fedlib.runs.metrics import mean_of
 from fedlib.runs.plan import Plan
 from fedlib.runs.provenance import provenance
-from fedlib.runs.scoring import mask_agreement, score
+from fedlib.runs.scoring import Scorer
 from fedlib.runs.selection import caveat, selected_round
 from fedlib.runs.store import save_run
 from fedlib_support.progress import progress_bar
 
-CURVE_IMAGES = 2000  # of the test set, for the curve of a run that has no validation set
+Timer = Callable[[list[float]], None]  # told the seconds of each round so far
 
 
 def train(
-    plan: Plan, federation: Federation, data: FederatedData, path: Path, code: str, show: bool
+    plan: Plan,
+    federation: Federation,
+    data: FederatedData | Scorer,
+    path: Path,
+    code: str,
+    show: bool,
+    timer: Timer | None = None,
 ) -> int:
     """Fill the run's folder. Returns the round of the checkpoint that it went on from."""
+    scorer = data if isinstance(data, Scorer) else Scorer(federation, data)
     checkpoint = Checkpoint(path)
     progress = checkpoint.restore(federation)
     resumed, s = federation.round, plan.train
-    column, watched = "val_accuracy", data.validation
-    if watched is None:
-        column, watched = "test_accuracy", data.test[:: max(1, len(data.test) // CURVE_IMAGES)]
 
     title = f"{plan.method_name}, seed {s.seed}"
     with (
@@ -40,32 +47,27 @@ def train(
             start = time.perf_counter()
             row, snapshot = federation.step(pool)
             models = federation.models()
-            row[column] = (
-                (federation.predict(models, watched.images, pool) == watched.labels)
-                .double()
-                .mean()
-                .item()
-            )
-            if (agreement := mask_agreement(federation.snapshots, data)) is not None:
-                row["mask_agreement"] = agreement
-            progress.history.append(row)
+            watched = scorer.watch(models, pool)
+            progress.history.append(row | watched)
             if selected_round(progress.history, s.select) == federation.round:
                 progress.best_round = federation.round
-                if s.select == "validation" or federation.round == s.rounds:
+                if s.select != "last" or federation.round == s.rounds:
                     progress.best = {str(k): model.state_dict() for k, model in enumerate(models)}
             if snapshot:
                 progress.snapshots[str(federation.round)] = snapshot
             progress.seconds.append(round(time.perf_counter() - start, 3))
             checkpoint.save_if_due(federation, progress)
-            bar.set_postfix_str(f"{column}={row[column]:.1%}", refresh=False)
+            column, accuracy = next(iter(watched.items()))
+            bar.set_postfix_str(f"{column}={accuracy:.1%}", refresh=False)
             bar.update()
+            if timer:
+                timer(progress.seconds)
         models = [federation.model_from(weights, {}).eval() for weights in progress.best.values()]
-        predictions = federation.predict(models, data.test.images, pool)
+        metrics, tables, predictions = scorer.test(models, pool)
 
-    metrics, clients = score(predictions, data)
-    if "mask_agreement" in (selected := progress.history[progress.best_round - 1]):
-        metrics["mask_agreement"] = selected["mask_agreement"]
-    record = record_of(plan, data, caveat(plan.method_name, federation, progress.history))
+    late = mean_of(progress.history[int(0.9 * s.rounds) :])
+    metrics |= {name: late[name] for name in mechanisms.NAMES if name in late}
+    record = record_of(plan, scorer, caveat(plan.method_name, federation, progress.history))
     record |= {"metrics": metrics, "selected_round": progress.best_round}
     record["provenance"] |= {
         "code": code,
@@ -73,14 +75,13 @@ def train(
         "seconds": round(sum(progress.seconds), 3),
         "round_seconds": progress.seconds,
     }
-    tables = {"history": pd.DataFrame(progress.history), "clients": clients}
-    test = {"test": {"predictions": predictions, "labels": data.test.labels}}
-    tensors = {"model": progress.best, "predictions": test, "snapshots": progress.snapshots}
+    tables |= {"history": pd.DataFrame(progress.history)}
+    tensors = {"model": progress.best, "predictions": predictions, "snapshots": progress.snapshots}
     save_run(path, record, tables, tensors)
     return resumed
 
 
-def record_of(plan: Plan, data: FederatedData, caveat: str | None) -> dict[str, Any]:
+def record_of(plan: Plan, data: FederatedData | Scorer, caveat: str | None) -> dict[str, Any]:
     """A run's record, without its scores."""
     return {
         "dataset": plan.dataset,
@@ -91,5 +92,9 @@ def record_of(plan: Plan, data: FederatedData, caveat: str | None) -> dict[str, 
         "selected_round": 0,
         "caveat": caveat,
         "data": data.describe(),
-        "provenance": provenance(plan.device),
+        "provenance": provenance(plan.device)
+        | {
+            "reads_attributes": plan.method.reads_attributes,
+            "method_file": own_code.origin(plan.method),
+        },
     }

@@ -19,6 +19,7 @@ from fedlib.studies.table import Table
 
 # What methods must have in common for their scores to be compared.
 SHARED = {*DataSettings.model_fields, "model", "rounds", "local_epochs", "participation", "select"}
+SHARED |= {"pretrained", "freeze_backbone", "normalise", "augment"}
 
 
 def compare(results: Iterable[Result], planned: str | None = None) -> list[Table]:

@@ -17,9 +17,15 @@ UNHASHED = ("seed", "device", "precision", "workers", "threads")
 
 def completed(settings: Values) -> Values:
     """With the settings that were added later, at the values that older runs had."""
-    added: Values = {"lr_schedule": "constant"}
+    added: Values = {
+        "lr_schedule": "constant", "normalise": "none", "augment": "none", "resampling": 0.0,
+        "optimizer": "sgd", "keep_momentum": False, "initial_weights": "own", "pretrained": False,
+        "freeze_backbone": False, "holdout_site": None,
+    }  # fmt: skip
     if "bea_steps" in settings:
-        added["bea_batch_size"] = None
+        added |= {"bea_batch_size": None, "position_map": False}
+    if "prompt_count" in settings:
+        added["centred"] = False
     return added | settings
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from fedlib.runs.presets import Values
 from fedlib.studies.study import ONE_COLUMN
 
-AXES = {"bias_ratio": "β", "alpha": "α"}  # the degrees of bias, which are a table's columns
+# The settings that make a table's columns
+AXES = {"bias_ratio": "β", "alpha": "α", "holdout_site": "held out"}
 
 
 def column_of(settings: Values) -> str:

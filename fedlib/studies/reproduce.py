@@ -14,10 +14,11 @@ from fedlib.runs.plan import Plan, make_plan, warn_of_unused
 from fedlib.runs.presets import Values
 from fedlib.runs.run import Prepared, complete, prepare
 from fedlib.runs.store import DIVERGED, Run, read_record
-from fedlib.runs.training import record_of
+from fedlib.runs.training import Timer, record_of
+from fedlib.studies.estimate import Estimate
 from fedlib.studies.naming import column_of, short
 from fedlib.studies.results import (
-    METRICS,
+    OF_TEST_SET,
     RUNS,
     TRIALS,
     Place,
@@ -28,11 +29,12 @@ from fedlib.studies.results import (
     load_results,
     result_of,
 )
-from fedlib.studies.study import BUILT_IN, ONLY_AT_PAPER, Study, built_in, read_study
+from fedlib.studies.study import BUILT_IN, ONLY_AT_PAPER, Cell, Study, built_in, read_study
 from fedlib_support.errors import InputError, unknown
+from fedlib_support.text import key
 
 TUNING = "tuning"  # the trials that ship, run again with their own settings
-ABLATIONS = "ablations"  # the rows of these two studies that change a method's settings:
+ABLATIONS = "ablations"  # the rows of these two studies that change a setting in one column:
 ABLATED = ("colored-mnist", "fashion-mnist")
 
 
@@ -41,6 +43,25 @@ class Job(NamedTuple):
     title: str
     place: Place = Place()  # none, if the run is outside any study
     trial: bool = False
+    cell: Cell = Cell("", "", 0)
+
+
+class Only(NamedTuple):
+    """A part of the studies. An empty list allows all."""
+
+    rows: list[str]
+    columns: list[str]
+    seeds: list[int]
+
+    def among(self, jobs: list[Job]) -> list[Job]:
+        for part, (kind, wanted) in enumerate(zip(Cell._fields, self, strict=True)):
+            names = {key(str(job.cell[part])): str(job.cell[part]) for job in jobs}
+            assert isinstance(wanted, list)
+            if strange := [name for name in map(str, wanted) if key(name) not in names]:
+                raise unknown(kind, strange[0], names.values())
+            chosen = {key(str(name)) for name in wanted} or names
+            jobs = [job for job in jobs if key(str(job.cell[part])) in chosen]
+        return jobs
 
 
 def reproduce(
@@ -50,6 +71,7 @@ def reproduce(
     results: Path,
     settings: Values,
     missing: bool = False,
+    only: Only | None = None,
 ) -> list[str]:
     """Train the studies' runs in `out`, and keep a row of each in the folder `results`.
 
@@ -60,6 +82,7 @@ def reproduce(
         names = [name for name in BUILT_IN if preset == "paper" or name not in ONLY_AT_PAPER]
         names += [TUNING] * (preset in (None, "cpu"))
     jobs = [job for name in names for job in jobs_of(name, preset, settings)]
+    jobs = only.among(jobs) if only else jobs
     for job in jobs:
         find_device(job.plan.train.device)
     absent = _absent_sources([job.plan for job in jobs])
@@ -69,6 +92,7 @@ def reproduce(
     files = {False: results / RUNS.name, True: results / TRIALS.name}
     kept = [row for f in files.values() if missing and f.exists() for row in load_results(f)]
     done = {(row.cell, row.identity): row for row in kept}
+    estimate = Estimate()
     for number, job in enumerate(jobs, 1):
         if _sources(job.plan) & absent.keys():
             continue
@@ -76,7 +100,9 @@ def reproduce(
         result = done.get((job.place.cell, _identity(prepared)))
         if result is None:
             print(f"[{number}/{len(jobs)}] {job.title}", file=sys.stderr)
-            result = measure(prepared, out, job.place, job.trial)
+            left = [j.plan for j in jobs[number - 1 :] if j.plan.dataset == job.plan.dataset]
+            timer = estimate.timer(job.plan, (p for p in left if not _rows_of(p, kept)))
+            result = measure(prepared, out, job.place, job.trial, timer)
             before = [f"shipped ({r.data_copy}): {_score(r)}" for r in _rows_of(job.plan, ours)]
             print(f"  {'; '.join([_score(result), *before])}", file=sys.stderr)
         elif result.declaration == job.place.declaration:
@@ -85,15 +111,15 @@ def reproduce(
     return list(absent.values())
 
 
-def measure(job: Prepared, out: Path, place: Place, trial: bool = False) -> Result:
+def measure(job: Prepared, out: Path, place: Place, trial: bool = False, timer: Timer | None = None) -> Result:
     """A run's row. That it diverged is a result too. A trial's row says nothing of the test set."""
     try:
-        run = complete(job, out, progress=True)
+        run = complete(job, out, True, timer)
     except DivergedError:
         run = read_record(out.expanduser() / job.name / DIVERGED)
     if place.study:
         add_place(run.path, place)
-    hidden = [name for name in METRICS if trial and name != "val_accuracy"]
+    hidden = OF_TEST_SET if trial else []
     return result_of(run).placed(place).model_copy(update=dict.fromkeys(hidden))
 
 
@@ -103,10 +129,11 @@ def jobs_of(name: str, preset: str | None, settings: Values) -> Iterator[Job]:
     if name == TUNING:
         for trial in load_results(TRIALS):
             plan = make_plan(trial.dataset, trial.method, trial.preset, trial.deciding | settings)
-            yield Job(plan, f"Trial on {plan.dataset}, {column_of(plan.settings)}", trial=True)
+            cell = Cell(plan.method_name, column_of(plan.settings), trial.seed)
+            yield Job(plan, f"Trial on {plan.dataset}, {cell.column}", trial=True, cell=cell)
     elif name == ABLATIONS:
         for study in map(built_in().__getitem__, ABLATED):
-            rows = {name: row for name, row in study.rows.items() if row.settings}
+            rows = {name: row for name, row in study.rows.items() if row.settings and row.columns}
             yield from _cells(study.model_copy(update={"rows": rows}), preset, settings)
     elif name in BUILT_IN:
         # The calibration is the one part of the `cpu` tables that has the paper's size.
@@ -135,7 +162,7 @@ def _cells(study: Study, preset: str | None, changes: Values, folder: Path = Pat
             deciding(usual.settings),
         )
         title = f"{study.name}: {cell.row}, {cell.column}, seed {cell.seed}"
-        jobs.append(Job(plan, title, place if inside else Place()))
+        jobs.append(Job(plan, title, place if inside else Place(), cell=cell))
         declared.setdefault(cell.row, []).append(plan)
     for row, plans in declared.items():
         warn_of_unused(study.rows[row].settings, plans)
@@ -177,7 +204,8 @@ def _absent_sources(plans: list[Plan]) -> dict[str, str]:
 def _rows_of(plan: Plan, results: list[Result]) -> list[Result]:
     """The rows with this plan's settings, on any copy of the data."""
     wanted = (short(plan.dataset), plan.method_name, plan.preset, deciding(plan.settings))
-    return [r for r in results if (r.dataset, r.method, r.preset, r.deciding) == wanted]
+    near = (r for r in results if (r.dataset, r.method, r.preset) == wanted[:3])
+    return [r for r in near if r.seed == plan.train.seed and r.deciding == wanted[3]]
 
 
 def _score(result: Result) -> str:

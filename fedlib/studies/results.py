@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import statistics
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ from pydantic import Field, TypeAdapter, field_validator
 
 from fedlib.assets import shipped
 from fedlib.methods import METHODS
+from fedlib.runs import mechanisms
 from fedlib.runs.presets import Preset, Values
 from fedlib.runs.store import DIVERGED, RECORD, Run, read_record
 from fedlib.studies import migration
@@ -21,13 +23,14 @@ from fedlib.studies.study import Study
 from fedlib_support.checking import Checked, checked
 from fedlib_support.errors import InputError
 from fedlib_support.files import write_whole
-from fedlib_support.tables import read_table
+from fedlib_support.tables import from_cell, read_table, to_cell
 
 FORMAT = 2
 RUNS, TRIALS = shipped("results") / "runs.csv", shipped("results") / "trials.csv"
 # How a run is computed, and not what it is.
 MACHINE = ("device", "precision", "deterministic", "workers", "threads")
 SIZE = ("clients", "model", "rounds", "local_epochs", "select")  # what a caption tells
+LATE_ROUNDS = 20
 CELLS = "cells.json"  # in a run's folder: the cells of studies that the run was made for
 
 
@@ -50,7 +53,7 @@ class Place(Checked):
 
 
 class Result(Place):
-    """Scores are fractions. All but `val_accuracy` are of the test set, and a trial has none."""
+    """Scores are fractions. A tuning trial has none that is of the test set."""
 
     format: int = Field(FORMAT, ge=1, le=FORMAT)
     dataset: str
@@ -58,13 +61,23 @@ class Result(Place):
     preset: Preset
     seed: int
     accuracy: float | None = Field(None, ge=0, le=1)
+    balanced_accuracy: float | None = None
+    auc: float | None = None
     macro_f1: float | None = None
+    macro_precision: float | None = None
+    macro_recall: float | None = None
     aligned_accuracy: float | None = None
     conflicting_accuracy: float | None = None
     worst_group_accuracy: float | None = None
+    unseen_pair_accuracy: float | None = None
+    mask_agreement: float | None = None
+    head_drift: float | None = None
+    feature_drift: float | None = None
+    absent_class_accuracy: float | None = None
     val_accuracy: float | None = Field(None, ge=0, le=1)
     selected_round: int | None = None
     caveat: str | None = None  # begins with what a table prints, such as "N/A:"
+    reads_attributes: int = Field(0, ge=0, le=1)
     seconds: float | None = None
     finished: str
     commit: str | None = None
@@ -110,6 +123,23 @@ class Result(Place):
         in_warm_up = 0 < (self.selected_round or 0) <= self.settings.get("warmup_rounds", 0)
         return self.diverged or not (self.caveat or (in_warm_up and self.method in METHODS))
 
+    @property
+    def hint(self) -> str:
+        """What the method was told of the bias, which the others must find out."""
+        if self.reads_attributes:
+            return "reads the bias attributes"
+        jitters = self.settings.get("colour_jitter")
+        return "is told by its colour jitter that colour does not matter" if jitters else ""
+
+    @property
+    def late_accuracy(self) -> float | None:
+        """The mean of the curve's last rounds, which no lucky round can raise."""
+        return statistics.fmean(self.curve[-LATE_ROUNDS:]) if self.curve else None
+
+    @property
+    def late_spread(self) -> float | None:
+        return statistics.pstdev(self.curve[-LATE_ROUNDS:]) if self.curve else None
+
     def placed(self, place: Place) -> "Result":
         return self.model_copy(update={name: getattr(place, name) for name in Place.model_fields})
 
@@ -117,7 +147,13 @@ class Result(Place):
 COLUMNS = list(dict.fromkeys(["format", *Result.model_fields]))
 COLUMNS.sort(key=lambda name: name == "declaration")  # the longest stands last
 _PLACES = TypeAdapter(list[Place])
-METRICS = [name for name in Result.model_fields if name.endswith(("accuracy", "f1"))]
+OF_TEST_SET = [
+    name
+    for name in COLUMNS[COLUMNS.index("accuracy") : COLUMNS.index("val_accuracy")]
+    if name not in mechanisms.NAMES
+]
+METRICS = [*OF_TEST_SET, *mechanisms.NAMES, "val_accuracy", "late_accuracy", "late_spread"]
+_DECIMALS = [name for name, field in Result.model_fields.items() if field.annotation == float | None]
 
 
 def deciding(settings: Values) -> Values:
@@ -125,7 +161,7 @@ def deciding(settings: Values) -> Values:
     kept = {
         name: value for name, value in migration.completed(settings).items() if name not in MACHINE
     }
-    return kept | {name: short(kept[name]) for name in ("source",) if name in kept}
+    return kept | {name: short(kept[name]) for name in ("source", "model") if name in kept}
 
 
 def result_of(run: Run) -> Result:
@@ -133,6 +169,7 @@ def result_of(run: Run) -> Result:
     values = vars(run) | run.provenance | run.data
     values |= {"seed": run.settings["seed"], "data_copy": run.data["copy"]}
     values |= {"torch": run.provenance["versions"]["torch"]}
+    values |= {"reads_attributes": int(run.provenance.get("reads_attributes", 0))}
     if "source_fingerprint" not in (d := run.data):
         sizes = (d["train_images"] + d["validation_images"], d["test_images"])
         facts = (run.dataset, d["classes"], d["sites"], sizes)
@@ -188,7 +225,9 @@ def _results_in(source: str | Path | Run) -> list[Result]:
     required = [name for name, field in Result.model_fields.items() if field.is_required()]
     found = []
     for line, row in read_table(path, required, COLUMNS):
-        filled = {name: text for name, text in row.items() if text}
+        filled = {name: from_cell(text) for name, text in row.items() if text}
+        # No number here has a thousands separator, so a comma is a spreadsheet's decimal point.
+        filled |= {name: filled[name].replace(",", ".") for name in _DECIMALS if name in filled}
         try:
             found.append(_upgraded(checked(Result, {"format": 1} | filled)))
         except InputError as error:
@@ -213,7 +252,7 @@ def add_results(path: Path, results: Iterable[Result]) -> None:
         writer = csv.DictWriter(text := io.StringIO(), COLUMNS, lineterminator="\n")
         writer.writeheader()
         for row in rows.values():
-            values = row.model_dump()
+            values = {name: to_cell(value) for name, value in row.model_dump().items()}
             values |= {n: json.dumps(values[n]) for n in ("settings", "declaration") if values[n]}
             writer.writerow(values | {"curve": ",".join(map(str, row.curve))})
         write_whole(path, text.getvalue().encode())

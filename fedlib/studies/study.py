@@ -11,7 +11,9 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import AfterValidator, Field, NonNegativeInt
 
 from data_prep.catalogue import PUBLIC, SHIPPED
+from data_prep.holdout import EACH, sites_meant
 from fedlib.assets import shipped
+from fedlib.runs import own_code
 from fedlib.runs.plan import Plan, find_method, make_plan
 from fedlib.runs.presets import DATASETS, PRESETS, Preset, Values
 from fedlib_support.checking import Checked, S, checked
@@ -107,12 +109,19 @@ class Study(Checked):
         own = _located(self.columns[cell.column] | row.settings, folder) | {"seed": cell.seed}
         with _within(f"{self.file or self.name}, row {cell.row!r}, column {cell.column!r}"):
             dataset, given = general.pop("dataset"), general | (changes or {}) | own
-            return make_plan(dataset, row.method, preset or self.preset, given, remote=True)
+            methods = {name: _code(other.method, folder) for name, other in self.rows.items()}
+            own_method, preset = methods[cell.row], preset or self.preset
+            return make_plan(dataset, own_method, preset, given, True, set(methods.values()))
+
+
+def _code(name: Any, folder: Path) -> Any:
+    return own_code.located(name, folder) if own_code.is_spec(name) else name
 
 
 def _located(values: Values, folder: Path) -> Values:
     """With the paths that lie beside the study's file written in full."""
-    return values | {
+    code = {"model": _code(values["model"], folder)} if "model" in values else {}
+    return (values | code) | {
         name: str((folder / value).absolute())
         for name, value in values.items()
         if name in PATHS and isinstance(value, str) and value not in (*DATASETS, *PUBLIC, *SHIPPED)
@@ -140,25 +149,39 @@ def read_study(path: Path) -> Study:
         ) from None
     with _within(str(path)):
         if isinstance(rows := values.get("rows"), dict):
-            values["rows"] = {name: _row(name, row) for name, row in rows.items()}
+            values["rows"] = {name: _row(name, row, path.parent) for name, row in rows.items()}
         if isinstance(claims := values.get("claims"), list):
             values["claims"] = [_claim(n, claim) for n, claim in enumerate(claims, 1)]
         study = _filled(Study, values, without=("file", "edited"))
         for part in ("rows", "columns"):
             if len(getattr(study, part)) < len(values.get(part, ())):
                 raise InputError(f"Two {part} have the same name, but for their spacing.")
+        study = _by_site(study, path.parent)
         _check_names(study)
     edited = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat()
     claims = [_completed(claim, study) for claim in study.claims]
     return study.model_copy(update={"claims": claims, "file": path.name, "edited": edited})
 
 
-def _row(name: str, values: Any) -> Row:
+def _by_site(study: Study, folder: Path) -> Study:
+    """A column with holdout_site = "each" becomes a column for each site."""
+    columns = {}
+    for name, own in study.columns.items():
+        if (study.settings | own).get("holdout_site") != EACH:
+            columns[name] = own
+            continue
+        for site in sites_meant(study.plan(Cell(next(iter(study.rows)), name, 0), folder=folder).data):
+            title = f"{name}, " * (name != ONE_COLUMN) + f"held out = {site}"
+            columns[title] = own | {"holdout_site": site}
+    return study.model_copy(update={"columns": columns})
+
+
+def _row(name: str, values: Any, folder: Path) -> Row:
     with _within(f"row {name!r}"):
         own = _table(values).keys() & Row.model_fields.keys() - {"settings"}
         settings = {key: value for key, value in values.items() if key not in own}
         row = _filled(Row, {key: values[key] for key in own} | {"settings": settings})
-        find_method(row.method)
+        find_method(_code(row.method, folder))
         return row
 
 

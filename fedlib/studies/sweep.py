@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from data_prep.holdout import sites_meant
 from fedlib.federation.devices import find_device
 from fedlib.runs.plan import Plan, make_plan, warn_of_unused
 from fedlib.runs.run import execute
@@ -35,8 +37,10 @@ def run_grid(
     distinct: dict[object, Plan] = {}
     for dataset, values_, method in product(datasets, product(*axes.values()), methods):
         given = dict(zip(axes, values_, strict=True))
-        plan = make_plan(dataset, method, preset, given, remote=True)
-        distinct.setdefault((plan.dataset, plan.method, repr(plan.settings)), plan)
+        plan = make_plan(dataset, method, preset, given, remote=True, beside=methods)
+        for site in sites_meant(plan.data):
+            plan = replace(plan, data=plan.data.model_copy(update={"holdout_site": site}))
+            distinct.setdefault((plan.dataset, plan.method, plan.network, repr(plan.settings)), plan)
     plans = list(distinct.values())
     warn_of_unused(axes, plans)
 

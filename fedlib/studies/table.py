@@ -1,21 +1,40 @@
 """A table of results: its cells' scores, and the text that is printed for them."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
 
-from fedlib.studies.results import Result
+from fedlib.runs.selection import column_of
+from fedlib.studies.results import LATE_ROUNDS, Result
 from fedlib.studies.study import Study
 
-NOT_RUN = "not run"
+NOT_RUN, MARK = "not run", "†"
+# The metrics that are not of the selected model on the test set
+OTHER_METRICS = {
+    "late_accuracy": f"The mean accuracy of the last {LATE_ROUNDS} rounds",
+    "late_spread": f"The standard deviation of the accuracy over the last {LATE_ROUNDS} rounds",
+    "mask_agreement": "The agreement of M with the true mask in the last tenth of the rounds",
+    "head_drift": "The spread of the clients' heads in the last tenth of the rounds",
+    "feature_drift": "The spread of the clients' class features in the last tenth of the rounds",
+    "absent_class_accuracy": "The clients' accuracy on classes that they lack, in the last tenth "
+    "of the rounds",
+}
 
 
 def mean_and_spread(fractions: Sequence[float], digits: int = 1) -> str:
     """Per cent, with the standard deviation where there is more than one value."""
     values = 100 * pd.Series(fractions)
     return f"{values.mean():.{digits}f}" + f" ± {values.std():.{digits}f}" * (len(values) > 1)
+
+
+def _round(select: str) -> str:
+    if select == "last":
+        return "last round"
+    by = column_of(select).removeprefix("val_").replace("_", " ")
+    return "round chosen on validation data" + f" by {by}" * (by != "accuracy")
 
 
 @dataclass
@@ -69,7 +88,7 @@ class Table:
 
     def _each(self, template: str) -> str:
         """A study's rows and columns may differ in any setting, so name all its values."""
-        values = {template.format(r=r, s=r.settings) for r in self.results}
+        values = {template.format(r=r, s=r.deciding) for r in self.results}
         return " or ".join(sorted(values, key=lambda text: (len(text), text)))
 
     def scores(self, row: str, column: str, metric: str = "accuracy") -> pd.Series:
@@ -85,16 +104,9 @@ class Table:
     def caption(self, metric: str = "accuracy") -> str:
         if not self.results:
             return f"{self.title}: not run."
-        what = metric.replace("_", " ").removeprefix("val ")
-        where = (
-            "validation" if metric == "val_accuracy" else self._each("{r.test_images:,}") + " test"
-        )
-        rounds = {"last": "last round", "validation": "round chosen on validation data"}
-        which = " or the ".join(rounds[s] for s in self._each("{s[select]}").split(" or "))
-        text = (
-            f"{self.title}: {self.scale}. The {what} in per cent on {where} images, at the "
-            f"{which}: mean ± s.d. (number of seeds)."
-        )
+        text = f"{self.title}: {self.scale}. {self._measure(metric)}: mean ± s.d. (number of seeds)."
+        hints = {row: r.hint for (row, _), cell in self.cells.items() for r in cell if r.hint}
+        text += "".join(f" {MARK} {row} {hint}." for row, hint in hints.items())
         if any(result.diverged for result in self.results):
             text += " A seed that diverged counts as 0."
         if not all(result.applicable for result in self.results):
@@ -102,6 +114,22 @@ class Table:
         if metric == "accuracy" and self.published:
             text += f" Published: {self.published_in}, on the authors' own data and at their size."
         return text
+
+    def _measure(self, metric: str) -> str:
+        if metric in OTHER_METRICS:
+            return f"{OTHER_METRICS[metric]}, in per cent"
+        what = metric.replace("_", " ").removeprefix("val ").replace("auc", "AUC")
+        tested = self._each("{r.test_images:,}") + " test"
+        which = " or the ".join(map(_round, self._each("{s[select]}").split(" or ")))
+        where = "validation" if metric == "val_accuracy" else tested
+        return f"The {what} in per cent on {where} images, at the {which}"
+
+    def command(self, row: str, column: str) -> str:
+        """What makes a cell of a study again."""
+        if not self.study or (row, column) not in {cell[:2] for cell in self.study.cells()}:
+            return ""
+        named = [self.study.file or self.study.name, "--preset", self.preset]
+        return shlex.join(["fedlib", "reproduce", *named, "--row", row, "--column", column])
 
     def text(self, metric: str = "accuracy") -> pd.DataFrame:
         """The table as it is printed."""
@@ -121,7 +149,8 @@ class Table:
             return f"diverged ({diverged}{notes})"
         if len(scores):
             notes = f"; {diverged} diverged" * bool(diverged) + notes
-            return f"{mean_and_spread(scores.tolist(), 2)} ({len(scores)}{notes})"
+            mark = f" {MARK}" * any(run.hint for run in runs)
+            return f"{mean_and_spread(scores.tolist(), 2)} ({len(scores)}{notes}){mark}"
         if runs:
             return "N/A" if idle else "not measured"
         if declared := self.study and self.study.rows.get(row):
