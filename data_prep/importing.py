@@ -4,6 +4,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pooch
+from requests.exceptions import SSLError
 
 from data_prep.catalogue import PUBLIC, Public
 from data_prep.own import warn_of_losses
@@ -36,6 +37,12 @@ def import_data(name: str, origin: Path | None = None) -> Stored:
                 download = pooch.HTTPDownloader(progressbar=True, timeout=60, chunk_size=2**16)
                 pooch.get_logger().setLevel("WARNING")
                 pooch.retrieve(address, md5 and f"md5:{md5}", file, folder, downloader=download)
+            except SSLError as error:
+                raise InputError(
+                    f"Could not download {address}: its certificate could not be verified "
+                    f"({error}). Some hosts send an incomplete chain, which a browser completes "
+                    f"by itself.\n{manual}"
+                ) from None
             except (OSError, ValueError) as error:
                 cause = "its checksum is wrong" if "MD5 hash" in str(error) else error
                 raise InputError(f"Could not download {address}: {cause}\n{manual}") from None

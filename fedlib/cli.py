@@ -1,10 +1,12 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
 import gc
+import io
 import json
 import sys
 import warnings
 from importlib import import_module
+from os.path import lexists
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,7 +53,9 @@ def run(
     dataset: Annotated[
         str, typer.Option(help="A data set's name, or the path of your images.")
     ] = "colored-mnist",
-    method: Annotated[str, typer.Option(help="A method's name.")] = "fedavg",
+    method: Annotated[
+        str, typer.Option(help="A method's name, or your own as FILE.py:Name.")
+    ] = "fedavg",
     preset: Preset = "tutorial",
     seed: int = 0,
     settings: Settings = None,
@@ -72,7 +76,7 @@ def run(
         print(json.dumps({"path": str(result.path)} | {n: getattr(result, n) for n in names}))
         return
     for name, value in result.metrics.items():
-        print(f"{name:<22}{value:7.2%}")
+        print(f"{name:<24}{value:7.2%}")
     print(f"Test set, round {result.selected_round}. {result.caveat or ''}".strip())
     print(result.path)
 
@@ -105,9 +109,9 @@ def sweep(
     from fedlib_support.checking import as_list
 
     def items(texts: list[str]) -> list[str]:
-        return [
-            item for text in texts for item in ([text] if Path(text).exists() else as_list(text))
-        ]
+        # A path may hold a comma. Unlike Path.exists, lexists accepts a text of any length.
+        whole = [t for t in texts if lexists(t) or lexists(t.rpartition(":")[0])]
+        return [item for text in texts for item in ([text] if text in whole else as_list(text))]
 
     axes: dict[str, list[Any]] = {}
     for assignment in settings or []:
@@ -141,12 +145,17 @@ def reproduce(
     missing: Annotated[
         bool, typer.Option("--missing", help="Skip the runs that have a row in that folder.")
     ] = False,
+    row: Annotated[list[str] | None, typer.Option(help="Only this row; repeatable.")] = None,
+    column: Annotated[list[str] | None, typer.Option(help="Only this column.")] = None,
+    seed: Annotated[list[int] | None, typer.Option(help="Only this seed.")] = None,
 ) -> None:
     """Make the runs of studies. Stop it at any time: it goes on where it was."""
+    from fedlib.studies.reproduce import Only
     from fedlib.studies.reproduce import reproduce as run_studies
     from fedlib_support.errors import InputError
 
-    skipped = run_studies(studies or [], preset, out, results, pairs(settings), missing)
+    only = Only(row or [], column or [], seed or [])
+    skipped = run_studies(studies or [], preset, out, results, pairs(settings), missing, only)
     if (results / "runs.csv").exists():
         print(f"For the tables and the verdicts: fedlib report {results / 'runs.csv'}")
     if skipped:
@@ -209,25 +218,41 @@ def inspect(
 @app.command()
 def predict(
     folder: Annotated[Path, typer.Argument(metavar="RUN")],
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...")],
+    images: Annotated[
+        list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")
+    ],
     client: Annotated[
         str | None, typer.Option(help="For SOLO and FedBN: a number or a site.")
     ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The CSV file to write. Default, for a folder: predictions.csv."),
+    ] = None,
+    method: Annotated[str | None, typer.Option(help="The run's own method: FILE.py:Name.")] = None,
+    model: Annotated[str | None, typer.Option(help="The run's own model: FILE.py:name.")] = None,
     as_json: Json = False,
 ) -> None:
     """Classify images with a finished run."""
     from fedlib.runs.predict import predict as probabilities
+    from fedlib.runs.predict import write_predictions
+    from fedlib.runs.store import load_run
 
-    table = probabilities(folder, images, client)
-    rows = [
-        {"path": p, "class": row.idxmax(), "probabilities": row.to_dict()}
-        for p, row in table.iterrows()
-    ]
+    table = probabilities(load_run(folder, method, model), images, client)
+    if not (out or as_json) and any(path.expanduser().is_dir() for path in images):
+        out = Path("predictions.csv")
+    if out:
+        write_predictions(table, out.expanduser())
     if as_json:
+        rows = [
+            {"path": path, "class": row.idxmax(), "probabilities": row.to_dict()}
+            for path, row in table.iterrows()
+        ]
         print(json.dumps({"predictions": rows}))
-        return
-    for path, row in table.iterrows():
-        print(f"{path}: " + ", ".join(f"{name} {p:.1%}" for name, p in row.nlargest(5).items()))
+    elif out:
+        print(f"{len(table):,} images: {out}")
+    else:
+        for path, row in table.iterrows():
+            print(f"{path}: " + ", ".join(f"{name} {p:.1%}" for name, p in row.nlargest(5).items()))
 
 
 @app.command()
@@ -275,6 +300,10 @@ def notebooks(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 def main() -> None:
     """Exit with 2 for a user's mistake and 1 for a run that failed, with no traceback."""
+    # On Windows, output that goes to a file would be cp1252, which has no β.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="fedlib")

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
@@ -12,13 +12,19 @@ from fedlib_support.errors import InputError, unknown
 from fedlib_support.tables import NoHeader, read_table
 from fedlib_support.text import key, read_text, unquoted
 
+LONGEST_LINE = 10_000  # characters: far more than any text encoder reads
+
 
 @dataclass(frozen=True)
 class PromptBank:
     templates: list[str]  # each with "{}" where the concept goes
+    places: list[str] = field(default_factory=list, compare=False, repr=False)  # file and line
 
     def __len__(self) -> int:
         return len(self.templates)
+
+    def first(self, count: int | None) -> "PromptBank":
+        return PromptBank(self.templates[:count], self.places[:count])
 
     def fill(self, concept: str) -> list[str]:
         return [template.replace("{}", concept) for template in self.templates]
@@ -26,12 +32,13 @@ class PromptBank:
 
 def prompt_bank(name: str | Path = "generic") -> PromptBank:
     """`"oct-c8"`, `"kvasir-v2"`, `"generic"`, or a text file with a prompt on each line."""
-    path, templates = _find("prompt bank", name, shipped("prompts")), []
+    path, templates, places = _find("prompt bank", name, shipped("prompts")), [], []
     lines = _lines(path)
     top = takewhile(lambda entry: "{" not in entry[1], lines)
     header = next((n for n, line in top if key(unquoted(line)) in ("prompt", "prompts")), 0)
     for number, line in (entry for entry in lines if entry[0] > header):
         templates.append(re.sub(r"\{\s*\}", "{}", unquoted(line)))
+        places.append(f"{path}, line {number}")
         if "{}" not in templates[-1]:
             raise InputError(
                 f"{path}, line {number}: the prompt {line!r} has no {{}} for the class name. Add "
@@ -39,7 +46,7 @@ def prompt_bank(name: str | Path = "generic") -> PromptBank:
             )
     if not templates:
         raise InputError(f"The prompt bank {path} is empty.")
-    return PromptBank(templates)
+    return PromptBank(templates, places)
 
 
 def concepts(classes: Sequence[str], name: str | Path | None = None) -> list[str]:
@@ -51,10 +58,11 @@ def concepts(classes: Sequence[str], name: str | Path | None = None) -> list[str
     if name is None:
         return [label.replace("_", " ") for label in classes]
     path, table = _find("concept list", name, shipped("concepts")), dict[str, str]()
+    lines = _lines(path)
     try:
         rows = list(read_table(path, ("class", "concept")))
     except NoHeader:
-        rows = [(number, _cut(line, classes)) for number, line in _lines(path)]
+        rows = [(number, _cut(line, classes)) for number, line in lines]
     for number, row in rows:
         label, concept = (unquoted(row.get(column, "")) for column in ("class", "concept"))
         if not concept:
@@ -91,4 +99,7 @@ def _find(kind: str, name: str | Path, folder: Path) -> Path:
 def _lines(path: Path) -> list[tuple[int, str]]:
     """Numbered lines, without blanks, comments, and the separators that a spreadsheet pads with."""
     lines = [line.strip().rstrip(",;\t ") for line in read_text(path).split("\n")]
+    for number, line in enumerate(lines, 1):
+        if len(line) > LONGEST_LINE:
+            raise InputError(f"{path}, line {number}: it has over {LONGEST_LINE:,} characters.")
     return [(n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#")]

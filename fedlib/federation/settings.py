@@ -7,7 +7,6 @@ from pydantic import Field
 
 from fedlib_support.checking import Checked
 
-
 # "validation" is the accuracy on validation data, and the names after it are other metrics there.
 Selection = Literal[
     "last", "validation", "accuracy", "balanced_accuracy", "auc", "macro_f1", "macro_precision",

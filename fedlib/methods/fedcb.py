@@ -11,7 +11,7 @@ from pydantic import Field
 from fedlib.alignment import GaussianHead
 from fedlib.methods.frozen import FrozenHead
 from fedlib.models.embeddings import embed_classes
-from fedlib.prompts import PromptBank, concepts, prompt_bank
+from fedlib.prompts import concepts, prompt_bank
 from fedlib_support.errors import InputError
 
 
@@ -37,9 +37,7 @@ class FedCB(FrozenHead):
             raise InputError(
                 f"Two classes have the concept {twice[0]!r}: the head could not tell them apart."
             )
-        embeddings = embed_classes(
-            words, PromptBank(bank.templates[: o.prompt_count]), o.text_encoder
-        )
+        embeddings = embed_classes(words, bank.first(o.prompt_count), o.text_encoder)
         if o.centred:  # not in the paper: take away what all the sentences have in common
             embeddings = embeddings - embeddings.mean(dim=(0, 1))
         # μ_k and Σ_k: the mean and the variance of class k's embeddings over the prompts

@@ -16,20 +16,28 @@ from torch.nn import functional as F
 
 from data_prep import catalogue
 from fedlib.assets import shipped
-from fedlib.models.text_encoders import ALIASES, full_name, load_text_encoder
+from fedlib.models.text_encoders import ALIASES, TooLong, full_name, load_text_encoder
 from fedlib.prompts import PromptBank, concepts, prompt_bank
+from fedlib_support.errors import InputError
 from fedlib_support.files import cache_folder, write_whole
 
 SHIPPED = {
     ALIASES[alias]: shipped("embeddings") / f"{alias}.safetensors"
-    for alias in ("minilm", "mpnet", "bert")
+    for alias in ("minilm", "mpnet", "bert", "siglip")
 }
 
 
 def embed_classes(words: list[str], bank: PromptBank, encoder: str) -> Tensor:
     """(K, prompts, D): each class's concept, through each prompt, through the encoder."""
     texts = [text for concept in words for text in bank.fill(concept)]
-    return embed(texts, encoder).view(len(words), len(bank), -1)
+    try:
+        return embed(texts, encoder).view(len(words), len(bank), -1)
+    except TooLong as error:
+        word, prompt = divmod(texts.index(error.text), len(bank))
+        place = bank.places[prompt] if bank.places else f"Prompt {prompt + 1}"
+        raise InputError(
+            f"{place}, with the concept {words[word][:60]!r}: {error} Shorten one of them."
+        ) from None
 
 
 def embed(texts: list[str], encoder: str) -> Tensor:

@@ -37,13 +37,16 @@ FEDBEAL_PAPER: Values = {
     "rounds": 100,
     "local_epochs": 5,
     "validation": 0,
-    "unet": "resnet18",
+    "unet": "resnet18-full",
     "bias_weight": 1.0,
     "bea_steps": None,
     "bea_optimizer": "sgd",
     "bea_lr": 0.01,
     "text_encoder": "clip",
 }
+
+# The poster is silent on these. They are those of LfF's and Lee et al.'s code.
+CIFAR_PAPER: Values = {"model": "resnet18", "augment": "crop-flip", "normalise": "cifar10"}
 
 # The augmenter sees few pairs, for speed. It then needs a small λ to keep the meaning of xⁱ.
 MNIST_TUTORIAL: Values = {
@@ -93,6 +96,14 @@ FEDCB_PAPER: Values = {
     "text_encoder": "clip",
 }
 
+# What the authors' code does, and their paper does not say.
+FEDCB_CODE: Values = {
+    "normalise": "imagenet",
+    "initial_weights": "pytorch",
+    "keep_momentum": True,
+    "select": "metric_sum",
+}
+
 NATURAL_IMAGES: Values = {
     "model": "cnn",
     "bias_net": "classifier",
@@ -122,7 +133,7 @@ def attribute_bias(source: str, recipe: str, paper: Values | None = None, **alwa
                 "batch_size": 32,
             },
             "cpu": NATURAL_CPU,
-            "paper": FEDBEAL_PAPER | {"model": "resnet18"} | (paper or {}),
+            "paper": FEDBEAL_PAPER | CIFAR_PAPER | (paper or {}),
         },
     )
 
@@ -135,7 +146,7 @@ def label_skew(source: str, small: Values, full: Values, paper: Values, **always
             "smoke": SMOKE | {"alpha": 0.5} | small,
             "tutorial": {"train_images": 5000, "test_images": 2000, "rounds": 25} | small,
             "cpu": {"train_images": 20000, "rounds": 50} | full,
-            "paper": FEDCB_PAPER | paper,
+            "paper": FEDCB_PAPER | FEDCB_CODE | paper,
         },
     )
 

@@ -84,7 +84,8 @@ class Run:
         method = method or own_code.load_recorded(self.provenance.get("method_file")) or Method
         # The stored weights take the place of pretrained ones, so nothing is downloaded.
         settings = checked(TrainSettings, self.settings | {"pretrained": False})
-        network = self.network or own_code.load_recorded(name := settings.model)
+        name = settings.model
+        network = self.network or own_code.load_recorded(name)
         if not (network or name in ENCODERS or name.startswith(TIMM)):
             raise InputError(
                 f"{self.path} was trained with a model of your own, {name}. Give its function: "

@@ -111,7 +111,9 @@ def reproduce(
     return list(absent.values())
 
 
-def measure(job: Prepared, out: Path, place: Place, trial: bool = False, timer: Timer | None = None) -> Result:
+def measure(
+    job: Prepared, out: Path, place: Place, trial: bool = False, timer: Timer | None = None
+) -> Result:
     """A run's row. That it diverged is a result too. A trial's row says nothing of the test set."""
     try:
         run = complete(job, out, True, timer)

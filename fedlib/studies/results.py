@@ -153,7 +153,9 @@ OF_TEST_SET = [
     if name not in mechanisms.NAMES
 ]
 METRICS = [*OF_TEST_SET, *mechanisms.NAMES, "val_accuracy", "late_accuracy", "late_spread"]
-_DECIMALS = [name for name, field in Result.model_fields.items() if field.annotation == float | None]
+_DECIMALS = [
+    name for name, field in Result.model_fields.items() if field.annotation == float | None
+]
 
 
 def deciding(settings: Values) -> Values:

@@ -170,7 +170,9 @@ def _by_site(study: Study, folder: Path) -> Study:
         if (study.settings | own).get("holdout_site") != EACH:
             columns[name] = own
             continue
-        for site in sites_meant(study.plan(Cell(next(iter(study.rows)), name, 0), folder=folder).data):
+        for site in sites_meant(
+            study.plan(Cell(next(iter(study.rows)), name, 0), folder=folder).data
+        ):
             title = f"{name}, " * (name != ONE_COLUMN) + f"held out = {site}"
             columns[title] = own | {"holdout_site": site}
     return study.model_copy(update={"columns": columns})

@@ -40,7 +40,9 @@ def run_grid(
         plan = make_plan(dataset, method, preset, given, remote=True, beside=methods)
         for site in sites_meant(plan.data):
             plan = replace(plan, data=plan.data.model_copy(update={"holdout_site": site}))
-            distinct.setdefault((plan.dataset, plan.method, plan.network, repr(plan.settings)), plan)
+            distinct.setdefault(
+                (plan.dataset, plan.method, plan.network, repr(plan.settings)), plan
+            )
     plans = list(distinct.values())
     warn_of_unused(axes, plans)
 

@@ -104,7 +104,9 @@ class Table:
     def caption(self, metric: str = "accuracy") -> str:
         if not self.results:
             return f"{self.title}: not run."
-        text = f"{self.title}: {self.scale}. {self._measure(metric)}: mean ± s.d. (number of seeds)."
+        text = (
+            f"{self.title}: {self.scale}. {self._measure(metric)}: mean ± s.d. (number of seeds)."
+        )
         hints = {row: r.hint for (row, _), cell in self.cells.items() for r in cell if r.hint}
         text += "".join(f" {MARK} {row} {hint}." for row, hint in hints.items())
         if any(result.diverged for result in self.results):
