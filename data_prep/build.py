@@ -44,6 +44,7 @@ def build(settings: DataSettings) -> FederatedData:
         source.classes, clients, validation, test, source.copy, sites, decoded_size
     )
     data = replace(data, source_fingerprint=source.fingerprint, source_sites=source.site_names)
+    data = replace(data, twelve_bit=source.twelve_bit)
     if recipe is not None:
         return add_bias(data, recipe, settings, rng, test_rng)
     if source.attribute_names:

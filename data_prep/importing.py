@@ -16,7 +16,7 @@ from data_prep.readers.listing import Listing
 from data_prep.sources import imported_folder
 from data_prep.stored import Stored, store
 from fedlib_support.errors import InputError, lookup
-from fedlib_support.files import cache_folder, scratch_beside
+from fedlib_support.files import cache_folder, scratch_folder
 from fedlib_support.text import key
 
 
@@ -30,7 +30,7 @@ def import_data(name: str, origin: Path | None = None) -> Stored:
     manual = f"Get it from {public.page}, then run: fedlib data {name} --from PATH"
     if not public.files:
         raise InputError(f"{name} needs an account, so it cannot be downloaded for you. {manual}")
-    with scratch_beside(cache_folder() / "download") as folder:
+    with scratch_folder(cache_folder() / "download") as folder:
         for address, md5 in public.files.items():
             file = Path(urlsplit(address).path).name
             try:

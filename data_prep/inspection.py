@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats.contingency import association
 
+from data_prep.diagnosis import diagnose, strength
 from data_prep.own import prepare
 from data_prep.stored import Stored
 from fedlib_support.errors import InputError
@@ -30,7 +30,7 @@ def inspect(path: str | Path) -> dict[str, Any]:
             (table[column] != "") & (table.groupby(column)["split"].transform("nunique") > 1)
         ]
 
-    pooled, report = _shares(class_counts(table)), dict[str, Any]()
+    report: dict[str, Any] = {}
     report["images"] = len(table)
     report["classes"] = class_counts(table)
     report["clients"] = {site: len(rows) for site, rows in by_site.items()} if has_sites else {}
@@ -41,27 +41,29 @@ def inspect(path: str | Path) -> dict[str, Any]:
         s: class_counts(table[table["split"] == s]) for s in report["splits"]
     }
     report["classes_by_client"] = {site: class_counts(by_site[site]) for site in report["clients"]}
+
+    # The advice must not depend on the images that will judge it.
+    train = table[table["split"] == "train"]
+    training = dict(iter(train.groupby("site"))) if has_sites else {"all": train}
+    pooled = _shares(class_counts(train)) if len(train) else 0
     report["label_skew"] = {
-        site: float(np.abs(_shares(counts) - pooled).sum() / 2)
-        for site, counts in report["classes_by_client"].items()
+        site: float(np.abs(_shares(class_counts(rows)) - pooled).sum() / 2)
+        for site, rows in training.items()
+        if has_sites
     }
-    crossed = {
-        site: pd.crosstab(rows["label"], rows["attribute"])
-        for site, rows in by_site.items()
-        if table["attribute"].any()
-    }
+    attributed = bool(train["attribute"].any())
+    crossed = {site: _crossed(rows) for site, rows in training.items() if attributed}
     report["attributes_by_client"] = {
         site: counts.to_dict("index") for site, counts in crossed.items()
     }
-    report["association"] = {
-        site: float(association(counts.to_numpy())) if min(counts.shape) > 1 else None
-        for site, counts in crossed.items()
-    }
+    report["association"] = {site: strength(counts) for site, counts in crossed.items()}
+    report |= diagnose(crossed, _crossed(train) if attributed else None, report["label_skew"])
+    report["patients"] = table["patient"][table["patient"] != ""].nunique()
     report["duplicates"] = [
         list(rows["name"]) for _, rows in across_splits("pixels").groupby("pixels", sort=False)
     ]
     report["patients_across_splits"] = sorted(set(across_splits("patient")["patient"]))
-    return report | {"skipped": stored.skipped, "notes": notes}
+    return report | {"skipped": stored.skipped, "notes": stored.notes + notes}
 
 
 def _table(stored: Stored) -> tuple[pd.DataFrame, list[str]]:
@@ -96,6 +98,10 @@ def _table(stored: Stored) -> tuple[pd.DataFrame, list[str]]:
         hashlib.sha256(image.tobytes()).hexdigest() for image in stored.pixels().numpy()
     ]
     return table, notes
+
+
+def _crossed(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.groupby(["label", "attribute"]).size().unstack(fill_value=0)
 
 
 def _shares(counts: dict[str, int]) -> np.ndarray:

@@ -7,16 +7,30 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from data_prep.readers import archives, manifests
+from data_prep.readers import archives, dicom, manifests
 from data_prep.readers.arrays import read_npz
 from data_prep.readers.folders import read_folder
 from data_prep.readers.listing import Listing
 from data_prep.stored import Stored, open_stored, store
 from fedlib_support.errors import InputError
 from fedlib_support.files import cache_folder
-from fedlib_support.text import key
+from fedlib_support.text import key, some
 
 DEFAULT_SIZE = 128
+# Files that nobody means as images. Any other that is skipped is named in a warning.
+DOCUMENTS = (
+    "",
+    ".md",
+    ".rst",
+    ".json",
+    ".xml",
+    ".yaml",
+    ".yml",
+    ".xlsx",
+    ".py",
+    ".ipynb",
+    *manifests.SUFFIXES,
+)
 
 
 def prepare(path: Path, size: int = DEFAULT_SIZE) -> Stored:
@@ -39,12 +53,19 @@ def prepare(path: Path, size: int = DEFAULT_SIZE) -> Stored:
 
 
 def warn_of_losses(stored: Stored) -> None:
-    """Images that are left out are named and counted every time, also when the cache answers."""
-    strays = [name for name, reason in stored.skipped.items() if reason == "not in a class folder"]
-    if lost := stored.unreadable + strays:
-        named = "; ".join(f"{name} ({stored.skipped[name]})" for name in lost[:5])
-        more = f"; and more, listed in {stored.folder / 'source.json'}" if len(lost) > 5 else ""
-        warnings.warn(f"Left out {len(lost)} image(s): {named}{more}.", stacklevel=2)
+    """What is left out, or read in part, is named every time, also when the cache answers."""
+    harmless = [
+        name
+        for name, reason in stored.skipped.items()
+        if reason == "hidden or system file"
+        or (reason == "not an image file" and Path(name).suffix.lower() in DOCUMENTS)
+    ]
+    others = sorted(stored.skipped.keys() - {*harmless, *stored.unreadable})
+    if lost := [f"{name} ({stored.skipped[name]})" for name in stored.unreadable + others]:
+        more = f", listed in {stored.folder / 'source.json'}" if len(lost) > 5 else ""
+        warnings.warn(f"Left out {len(lost)} image(s): {some(lost)}{more}.", stacklevel=2)
+    for note in stored.notes:
+        warnings.warn(note, stacklevel=2)
 
 
 def _list(path: Path) -> Listing:
@@ -62,7 +83,7 @@ def _list(path: Path) -> Listing:
 
 def _stamp(path: Path, listing: Listing | None) -> str:
     """Changes with any file's name, label, size or times, and with the code that reads them."""
-    sha = hashlib.sha256()
+    sha = hashlib.sha256(bytes(dicom.INSTALLED))
     for reader in sorted(Path(archives.__file__).parent.glob("*.py")):
         sha.update(reader.read_bytes())
     files = (

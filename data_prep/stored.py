@@ -4,22 +4,19 @@ import hashlib
 import json
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from data_prep.containers import Source, Split
 from data_prep.partition import hold_out
-from data_prep.readers.images import UnreadableImage, eight_bits, read_image, square
+from data_prep.readers.decoding import decode_all
 from data_prep.readers.listing import Entry, Listing
 from fedlib_support.errors import InputError
-from fedlib_support.files import scratch_beside
-from fedlib_support.progress import progress_bar
+from fedlib_support.files import scratch_folder
 from fedlib_support.text import key, number_names, tidy
 
 FORMAT = 1
@@ -39,6 +36,8 @@ class Stored:
     skipped: dict[str, str]
     unreadable: list[str]  # those of `skipped` that should have been images of the data set
     stamp: str
+    notes: list[str] = field(default_factory=list)  # on what was read in part, or by a guess
+    twelve_bit: bool = False  # whether some 16-bit files were taken for 12-bit scans
 
     def pixels(self) -> Tensor:
         """All the images, as a map of their file: only the rows that are used take up memory."""
@@ -91,7 +90,7 @@ class Stored:
         train, val, test = (numbered[np.flatnonzero(splits == n)] for n in ("train", "val", "test"))
         return Source(
             self.classes, train, test, self.copy, val if len(val) else None, sites, attributes,
-            self.read, "" if self.copy == "official" else self.fingerprint(),
+            self.read, "" if self.copy == "official" else self.fingerprint(), self.twelve_bit,
         )  # fmt: skip
 
     def fingerprint(self) -> str:
@@ -134,32 +133,10 @@ def store(
 ) -> Stored:
     """Decode the listed images into `folder`, a few at a time. It appears whole, or not at all."""
     _classes_of(listing.entries, listing.skipped)  # refuse a single class before the long work
-    kept, unreadable, channels = [], {}, 1 if grey else 3
-
-    def decode(entry: Entry) -> bytes | UnreadableImage:
-        try:
-            if isinstance(entry.image, Path):
-                return read_image(entry.image, size)[:channels].tobytes()
-            return square(Image.fromarray(eight_bits(entry.image)), size)[:channels].tobytes()
-        except UnreadableImage as error:
-            return error
-
-    with (
-        scratch_beside(folder) as scratch,
-        ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool,
-    ):
-        scratch.mkdir()
-        bar = progress_bar("decoding", total=len(listing.entries), unit="image", delay=1)
-        with bar, (scratch / "images.bin").open("wb") as file:
-            for start in range(0, len(listing.entries), 256):
-                entries = listing.entries[start : start + 256]
-                for entry, pixels in zip(entries, pool.map(decode, entries), strict=True):
-                    if isinstance(pixels, UnreadableImage):
-                        unreadable[entry.name] = f"unreadable image: {pixels.reason}"
-                    else:
-                        file.write(pixels)
-                        kept.append(entry)
-                bar.update(len(entries))
+    channels = 1 if grey else 3
+    with scratch_folder(folder) as scratch:
+        with (scratch / "images.bin").open("wb") as file:
+            kept, unreadable, facts = decode_all(listing.entries, file, size, channels)
         found = _classes_of(kept, unreadable)
         record = {
             "format": FORMAT,
@@ -170,6 +147,8 @@ def store(
             "skipped": listing.skipped | unreadable,
             "unreadable": list(unreadable),
             "stamp": stamp,
+            "notes": listing.notes + facts.notes,
+            "twelve_bit": facts.twelve_bit,
         }
         (scratch / "source.json").write_text(json.dumps(record), encoding="utf-8")
         shutil.rmtree(folder, ignore_errors=True)

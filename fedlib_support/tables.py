@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,20 @@ class NoHeader(InputError):
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = ()
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    meaning: Callable[[str], str] | None = None,
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row that is not empty, with its line number. Every value stays text."""
+    """Each row that is not empty, with its line number. Every value stays text.
+
+    `meaning` gives the column that a heading may stand for. With it, all the columns are returned.
+    """
     lines, columns = read_text(path).split("\n"), (*required, *optional)
-    start, separator, header = _header(path, lines, required)
+    start, separator, header = _header(path, lines, required, meaning or str)
     if twice := [column for column in columns if header.count(column) > 1]:
         raise InputError(f"{path}, line {start + 1}: there are two columns named {twice[0]}.")
+    columns = tuple(filter(None, header)) if meaning else columns
     # Spaces between a closing quote and the separator would pass for a stray quote.
     body = re.sub(
         rf'" +(?={re.escape(separator)}|$)', '"', "\n".join(lines[start + 1 :]), flags=re.M
@@ -44,10 +51,14 @@ def read_table(
             if any(cells) and [_heading(cell) for cell in cells] != header:
                 yield line, {c: v for c, v in zip(header, cells, strict=False) if c in columns}
     except csv.Error as error:
-        raise InputError(f"{path}, line {line + 1}: a quote is out of place ({error}).") from None
+        fault = "a value is too long, or a quote is not closed" if "limit" in str(error) else ""
+        fault = fault or "a quote is out of place"
+        raise InputError(f"{path}, line {line + 1}: {fault} ({error}).") from None
 
 
-def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _header(
+    path: Path, lines: list[str], required: Sequence[str], meaning: Callable[[str], str]
+) -> tuple[int, str, list[str]]:
     """The first line that names the required columns: its index, its separator and its names."""
     for index, line in enumerate(lines[:100]):
         for separator in SEPARATORS:
@@ -55,7 +66,7 @@ def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int,
                 csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
             )
             names = [_heading(cell) for cell in cells]
-            if set(required) <= set(names):
+            if set(required) <= set(map(meaning, names)):
                 return index, separator, names
     first = next((line for line in lines if line.strip()), "")
     raise NoHeader(

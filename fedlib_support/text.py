@@ -79,3 +79,8 @@ def number_names(names: Iterable[str]) -> tuple[list[str], list[int]]:
     commonest = {key(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
     numbers = {folded: number for number, folded in enumerate(sorted(commonest))}
     return [commonest[folded] for folded in numbers], [numbers[s.casefold()] for s in spellings]
+
+
+def some(items: list[str], most: int = 5) -> str:
+    """The first few, for a message."""
+    return "; ".join(items[:most]) + f"; and {len(items) - most:,} more" * (len(items) > most)

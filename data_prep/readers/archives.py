@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
 from fedlib_support.errors import InputError
-from fedlib_support.files import cache_folder, scratch_beside
+from fedlib_support.files import FULL, cache_folder, scratch_folder
 from fedlib_support.progress import progress_bar
 
 SUFFIXES = (".zip", ".npz", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".txz")
@@ -31,8 +31,7 @@ def unpacked(path: Path) -> Iterator[Path]:
     if not is_archive(path):
         yield path
         return
-    with scratch_beside(cache_folder() / "unpacked") as folder:
-        folder.mkdir()
+    with scratch_folder(cache_folder() / "unpacked") as folder:
         members = (
             _zip_members(path) if path.suffix.lower() in (".zip", ".npz") else _tar_members(path)
         )
@@ -45,6 +44,8 @@ def unpacked(path: Path) -> Iterator[Path]:
                 with target.open("wb") as file:
                     shutil.copyfileobj(content, file)
         except (*_DAMAGE, OSError) as error:
+            if isinstance(error, OSError) and error.errno in FULL:
+                raise
             raise InputError(f"Cannot unpack {path}: {error}") from None
         try:
             yield folder

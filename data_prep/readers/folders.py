@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from data_prep.readers.images import SUFFIXES
+from data_prep.readers.images import SUFFIXES, is_image
 from data_prep.readers.listing import Entry, Listing, split_named
+from data_prep.readers.masks import without_masks
 from fedlib_support.errors import InputError
 from fedlib_support.text import key
 
@@ -47,7 +48,7 @@ def read_folder(root: Path) -> Listing:
     listing, images = Listing(), {}
     for path in visible_files(root, listing.skipped):
         name = path.relative_to(root).as_posix()
-        if path.suffix.lower() in SUFFIXES:
+        if is_image(path):
             images[name] = path
         else:
             listing.skipped[name] = "not an image file"
@@ -57,7 +58,7 @@ def read_folder(root: Path) -> Listing:
             f"{', '.join(sorted(SUFFIXES))}."
         )
 
-    places = _places({name: name.split("/")[:-1] for name in images})
+    places = _places(without_masks(root, list(images), listing.skipped))
     counts = Counter(len(levels) for _, levels in places.values() if levels)
     if not counts:
         raise InputError(

@@ -35,3 +35,4 @@ class Entry:
 class Listing:
     entries: list[Entry] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # name -> reason
+    notes: list[str] = field(default_factory=list)  # what else the user must be told

@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+from data_prep.readers.columns import meaning, understood
 from data_prep.readers.listing import SPLITS, Entry, Listing, split_named
 from fedlib_support.errors import InputError
 from fedlib_support.tables import read_table
@@ -13,12 +14,13 @@ COLUMNS = ("path", "label", "split", "site", "attribute", "patient")
 
 
 def read_manifest(manifest: Path) -> Listing:
-    rows = list(read_table(manifest, COLUMNS[:2], COLUMNS[2:]))
+    rows = list(read_table(manifest, COLUMNS[:2], COLUMNS[2:], meaning))
     if not rows:
         raise InputError(f"{manifest} has a header but no rows.")
+    rows, notes = understood(manifest, rows)
     # An optional column counts if any row fills it. Only a patient may then be unknown.
     needed = [c for c in COLUMNS[:-1] if c in ("path", "label") or any(r.get(c) for _, r in rows)]
-    listing, lines, listed = Listing(), dict[Path, int](), cache(_names_in)
+    listing, lines, listed = Listing(notes=notes), dict[Path, int](), cache(_names_in)
     for line, row in rows:
         where = f"{manifest}, line {line}"
         if empty := [column for column in needed if not row.get(column)]:

@@ -27,7 +27,7 @@ CHOICES = (
     f"Choices: {', '.join(ALIASES)}; a transformers model's hub name or folder; or an open_clip "
     "model as hf-hub:NAME, local-dir:FOLDER or open_clip:ARCHITECTURE/WEIGHTS."
 )
-# Under hf-hub:, SigLIP's tokenizer looks for a config.json that the model lacks. As a folder it loads.
+# Under hf-hub:, SigLIP's tokenizer looks for a config.json that is not there. As a folder it loads.
 SIGLIP_FILES = (
     "open_clip_config.json", "open_clip_model.safetensors", "tokenizer.json",
     "tokenizer_config.json", "special_tokens_map.json",

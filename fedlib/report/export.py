@@ -1,5 +1,6 @@
 """A report on disk: tables as Markdown, CSV and LaTeX, the verdicts, and figures."""
 
+import html
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +10,28 @@ import pandas as pd
 from tabulate import tabulate
 
 from fedlib.report import charts
+from fedlib.report.plots import save
 from fedlib.studies.results import METRICS
 from fedlib.studies.table import Table
 from fedlib.studies.verdicts import scorecard
 from fedlib_support.errors import InputError, unknown
+from fedlib_support.files import write_whole
+from fedlib_support.tables import to_csv
 
 TEX = {"±": r"$\pm$", "β": r"$\beta$", "α": r"$\alpha$", "\\": r"\textbackslash{}"}
 TEX |= {sign: rf"\{sign}" for sign in "&%$#_{}"} | {sign: rf"\{sign}{{}}" for sign in "~^"}
+TEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"$\dagger$"}
+TEX |= {
+    sign: f"{{{sign}}}" for sign in "[]*"
+}  # at a row's start they would belong to the \\ before
+TEX |= {"τ": r"$\tau$", "λ": r"$\lambda$", "μ": r"$\mu$", "−": "$-$", "×": r"$\times$"}
+# What Markdown would take for markup, HTML or mathematics. An underscore within a word is none.
+MARKUP = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])|#(?=#*$)")
+
+
+def as_markdown(text: str) -> str:
+    """A name, or a sentence with names in it, that will be shown as it is."""
+    return html.escape(MARKUP.sub(r"\\\g<0>", " ".join(text.split())), quote=False)
 
 
 def markdown(frame: pd.DataFrame, text_columns: int = 1) -> str:
@@ -23,8 +39,8 @@ def markdown(frame: pd.DataFrame, text_columns: int = 1) -> str:
     if frame.empty:
         return ""
     sides = ["left" if n < text_columns else "right" for n in range(frame.shape[1])]
-    cells = frame.astype(str).replace(r"\|", r"\|", regex=True).to_numpy().tolist()
-    padded = tabulate(cells, list(frame), "pipe", disable_numparse=True, colalign=sides)
+    head, *cells = ([as_markdown(str(cell)) for cell in row] for row in (frame, *frame.to_numpy()))
+    padded = tabulate(cells, head, "pipe", disable_numparse=True, colalign=sides)
     return re.sub("-{4,}", "---", re.sub(" {2,}", " ", padded))
 
 
@@ -32,7 +48,7 @@ def latex(frame: pd.DataFrame, caption: str) -> str:
     """A table for a document that uses booktabs and graphicx. It shrinks to fit the line."""
 
     def escaped(text: str) -> str:
-        return "".join(TEX.get(sign, sign) for sign in text)
+        return "".join(TEX.get(sign, sign) for sign in " ".join(text.split()))
 
     head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (frame, *frame.to_numpy()))
     lines = [
@@ -57,6 +73,7 @@ def numbers(table: Table, metric: str) -> pd.DataFrame:
                 "note": "" if len(scores) else printed[column][row],
                 "published_accuracy": printed.get(f"{column}, published", {}).get(row, ""),
                 "diverged": table.diverged(row, column),
+                "command": table.command(row, column),
             })  # fmt: skip
     return pd.DataFrame(lines).round(3)
 
@@ -71,18 +88,22 @@ def write_report(tables: Sequence[Table], out: Path, metric: str = "accuracy") -
     parts = []
     for number, table in enumerate(tables, 1):
         name, frame = f"{number:02}-{table.name}", table.text(metric).reset_index()
-        parts += [f"## {table.title}", table.caption(metric), markdown(frame)]
-        numbers(table, metric).to_csv(out / f"{name}.csv", index=False)
-        (out / f"{name}.tex").write_text(latex(frame, table.caption(metric)), encoding="utf-8")
+        caption = table.caption(metric)
+        parts += [f"## {as_markdown(table.title)}", as_markdown(caption), markdown(frame)]
+        if command := next(filter(None, (table.command(*cell) for cell in table.cells)), ""):
+            parts += [f"To get a cell again (`{name}.csv` has each cell's command):"]
+            parts += [f"    {' '.join(command.splitlines())}"]
+        write_whole(out / f"{name}.csv", to_csv(numbers(table, metric)).encode())
+        write_whole(out / f"{name}.tex", latex(frame, caption).encode())
         if any(result.curve for result in table.results):
             figures = {"scores": charts.dots(table, metric), "curves": charts.curves(table)}
             for kind, figure in figures.items():
-                figure.savefig(out / f"{name}-{kind}.png", dpi=130)
+                save(figure, out / f"{name}-{kind}.png", dpi=130)
                 plt.close(figure)
                 parts.append(f"![{kind}]({name}-{kind}.png)")
     claims = scorecard(tables)
-    claims.to_csv(out / "claims.csv", index=False)
+    write_whole(out / "claims.csv", to_csv(claims).encode())
     if len(claims):
         parts += ["## Claims", markdown(claims, len(claims.columns))]
-    (out / "report.md").write_text("\n\n".join(["# Report", *parts]) + "\n", encoding="utf-8")
+    write_whole(out / "report.md", ("\n\n".join(["# Report", *parts]) + "\n").encode())
     return "\n\n".join(part for part in parts if not part.startswith("!["))

@@ -1,7 +1,9 @@
 """An inspection of the user's images, as text and as a picture."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
@@ -10,10 +12,11 @@ from matplotlib.figure import Figure
 from data_prep.inspection import SIZE, inspect
 from data_prep.own import prepare
 from fedlib.report.pictures import one_of_each, sheet
-from fedlib.report.plots import heatmap, plain
+from fedlib.report.plots import heatmap, plain, save
 from fedlib_support.errors import InputError
 
 LISTED, PICTURED_CLASSES, PICTURED_SITES = 20, 16, 6
+MORE = "... and more: --json lists all"
 
 
 def inspect_with_picture(path: Path, picture: Path) -> dict[str, Any]:
@@ -27,32 +30,35 @@ def inspect_with_picture(path: Path, picture: Path) -> dict[str, Any]:
         return report | {"picture": None}
     figure = Figure()
     draw(figure, path, report)
-    picture.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(picture, dpi=110)
+    save(figure, picture, dpi=110)
     return report | {"picture": str(picture)}
 
 
 def draw(figure: Figure, path: str | Path, report: dict[str, Any]) -> None:
     """Samples, the classes by site (or by split), and label against attribute for each site."""
     classes, crossed = (
-        list(report["classes"]),
+        list(report["classes"])[:PICTURED_CLASSES],
         list(report["attributes_by_client"].items())[:PICTURED_SITES],
     )
     figure.set_layout_engine("constrained")
     figure.set_size_inches(10, 7 if crossed else 4)
     bands = figure.subfigures(2 if crossed else 1, squeeze=False)[:, 0]
     left, right = bands[0].subplots(1, 2)
-    stored, shown = prepare(Path(path), SIZE), classes[:PICTURED_CLASSES]
+    stored, shown = prepare(Path(path), SIZE), classes
     images = replace(stored.numbered()[0], images=stored.pixels())
     sheet(
         {f"{n + 1}": one_of_each(images, len(shown), n) for n in range(3)}, shown, "Samples", left
     )
-    counts = pd.DataFrame(report["classes_by_client"] or report["classes_by_split"]).T
+    by_part = report["classes_by_client"] or report["classes_by_split"]
+    counts = _corner(by_part, PICTURED_CLASSES, PICTURED_CLASSES).T
     heatmap(counts, list(counts.index), classes, right)
-    right.set(title="Images", xlabel="class", ylabel="site" if report["clients"] else "split")
+    whole = counts.shape == (len(by_part), len(report["classes"]))
+    right.set(title="Images" + ", the first rows and columns" * (not whole), xlabel="class")
+    right.set(ylabel="site" if report["clients"] else "split")
     if not crossed:
         return
     attributes = sorted({name for _, table in crossed for row in table.values() for name in row})
+    attributes = attributes[:PICTURED_CLASSES]
     for ax, (site, table) in zip(
         bands[1].subplots(1, len(crossed), squeeze=False, sharey=True)[0], crossed, strict=True
     ):
@@ -65,28 +71,42 @@ def draw(figure: Figure, path: str | Path, report: dict[str, Any]) -> None:
         )
 
 
+def _corner(columns: dict[str, dict[str, int]], height: int, width: int) -> pd.DataFrame:
+    return pd.DataFrame(dict(islice(columns.items(), width))).head(height)
+
+
+def _printed(columns: dict[str, dict[str, int]]) -> str:
+    corner = _corner(columns, 5 * LISTED, LISTED)
+    whole = corner.shape == (len(next(iter(columns.values()))), len(columns))
+    return corner.to_string() + f"\n{MORE}" * (not whole)
+
+
 def as_text(report: dict[str, Any]) -> str:
-    by_split = pd.DataFrame(report["classes_by_split"] | {"all": report["classes"]})
     parts = [
         f"{report['images']:,} images in {len(report['classes'])} classes",
-        by_split.to_string(),
+        _printed(report["classes_by_split"] | {"all": report["classes"]}),
     ]
     if report["clients"]:
         parts += [
             "Sites, which become the clients",
-            pd.DataFrame(report["classes_by_client"]).to_string(),
+            _printed(report["classes_by_client"]),
         ]
     else:
         parts.append("No sites: the settings clients and alpha decide the partition.")
+    pooled = {"all sites pooled": report["pooled_association"]} if report["clients"] else {}
     measures = {
-        "Label skew (0: the classes of the pooled data; 1: none in common)": report["label_skew"],
-        "Label-attribute association (Cramér's V; 0: none; 1: complete)": report["association"],
+        "Label skew of the training images (0: the classes of the pooled data; 1: none in "
+        "common)": report["label_skew"],
+        "Label-attribute association in the training images (Cramér's V; 0: none; 1: "
+        "complete)": report["association"] and pooled | report["association"],
     }
     for title, values in measures.items():
         lines = [
-            f"  {site}: {'undefined' if v is None else f'{v:.2f}'}" for site, v in values.items()
+            f"{site}: {'undefined' if v is None else f'{v:.2f}'}" for site, v in values.items()
         ]
-        parts += ["\n".join([title, *lines])] if lines else []
+        lines = lines[:LISTED] + [MORE] * (len(lines) > LISTED)
+        parts += ["\n  ".join([title, *lines])] if lines else []
+    parts += [fill(advice, 100) for advice in report["advice"]]
     lists = {
         "Duplicates across splits": [" = ".join(names) for names in report["duplicates"]],
         "Patients in more than one split": report["patients_across_splits"],
@@ -98,7 +118,10 @@ def as_text(report: dict[str, Any]) -> str:
         ],
     }
     for title, items in lists.items():
-        more = ["... and more: --json lists all"] if len(items) > LISTED else []
-        parts.append("\n  ".join([f"{title}: {len(items)}", *items[:LISTED], *more]))
+        if title.startswith("Patients") and not report["patients"]:
+            parts.append(f"{title}: not checked, as no image names its patient.")
+        else:
+            more = [MORE] * (len(items) > LISTED)
+            parts.append("\n  ".join([f"{title}: {len(items)}", *items[:LISTED], *more]))
     picture = [f"Picture: {report['picture']}"] if report.get("picture") else []
     return "\n\n".join(parts + report["notes"] + picture)

@@ -1,6 +1,8 @@
 """Charts of runs. Each draws on `ax`, or on a new figure."""
 
+import io
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -8,6 +10,7 @@ import pandas as pd
 import seaborn as sns
 import torch
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -15,6 +18,7 @@ from data_prep import FederatedData
 from fedlib.report.style import colour, label
 from fedlib.report.tables import by_method
 from fedlib.runs.store import Run
+from fedlib_support.files import write_whole
 
 CURVES = {"val_accuracy": "validation accuracy (%)", "test_accuracy": "test accuracy (%)"}
 
@@ -22,6 +26,11 @@ CURVES = {"val_accuracy": "validation accuracy (%)", "test_accuracy": "test accu
 def plain(names: Iterable[str]) -> list[str]:
     """Names as text: Matplotlib would read what stands between dollar signs as mathematics."""
     return [name.replace("$", r"\$") for name in names]
+
+
+def save(figure: Figure, file: Path, dpi: int) -> None:
+    figure.savefig(content := io.BytesIO(), format=file.suffix[1:].lower(), dpi=dpi)
+    write_whole(file, content.getvalue())
 
 
 def band(ax: Axes, seeds: Sequence[pd.Series], colour: str, **line: Any) -> Line2D:
@@ -39,7 +48,7 @@ def curves(runs: Iterable[Run], ax: Axes | None = None) -> None:
     for method, own in by_method(runs).items():
         column = next(name for name in CURVES if name in own[0].history)
         seeds = [run.history.set_index("round")[column] for run in own]
-        band(ax, seeds, colour(method), label=label(method), linewidth=2)
+        band(ax, seeds, colour(method), label=plain([label(method)])[0], linewidth=2)
         ax.set(xlabel="round", ylabel=CURVES[column])
     ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     sns.despine(ax=ax)

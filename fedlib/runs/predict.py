@@ -1,5 +1,6 @@
 """Classifying image files with a stored run. It needs the run's folder and nothing else."""
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,10 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from data_prep.containers import resized
-from data_prep.readers.images import read_image
+from data_prep.own import DOCUMENTS
+from data_prep.readers.folders import visible_files
+from data_prep.readers.images import UnreadableImage, decode, is_image
 from fedlib.models.classifiers import ClientModels
 from fedlib.runs.store import Run, load_run
 from fedlib_support.errors import InputError, lookup
+from fedlib_support.files import write_whole
+from fedlib_support.tables import to_csv
+from fedlib_support.text import some
 
 
 def predict(
@@ -19,22 +25,50 @@ def predict(
     images: Iterable[str | Path] | str | Path,
     client: int | str | None = None,
 ) -> pd.DataFrame:
-    """Probabilities: a row an image, a column a class. `client` is a number or a site's name."""
+    """Probabilities: a row an image, a column a class. `client` is a number or a site's name.
+
+    A folder stands for the images under it. One of those that cannot be read is named in a warning.
+    """
     run = run if isinstance(run, Run) else load_run(run)
-    model = _model(run, client)
-    paths = [Path(path) for path in ([images] if isinstance(images, str | Path) else images)]
-    rows = []
-    for path in paths:
-        with torch.no_grad():
-            rows.append(model(_as_in_training(run, path)).softmax(dim=1)[0].tolist())
-    return pd.DataFrame(rows, list(map(str, paths)), run.data["classes"])
+    model, rows, names, lost = _model(run, client), [], [], []
+    for given in map(Path, [images] if isinstance(images, str | Path) else images):
+        folder = given.expanduser()
+        for path in visible_files(folder) if folder.is_dir() else [given]:
+            if path != given and not is_image(path):
+                lost += [f"{path} (not an image file)"] * (path.suffix.lower() not in DOCUMENTS)
+                continue
+            try:
+                image = _as_in_training(run, path)
+            except UnreadableImage as error:
+                if path == given:
+                    raise
+                lost.append(f"{path} ({error.reason})")
+                continue
+            with torch.no_grad():
+                rows.append(model(image).softmax(dim=1)[0].tolist())
+            names.append(str(path))
+        if folder.is_dir() and not rows:
+            raise InputError(f"{given} has no image that can be read. {some(lost)}".strip())
+    if lost:
+        warnings.warn(f"Left out {len(lost)} file(s): {some(lost)}.", stacklevel=2)
+    return pd.DataFrame(rows, names, run.data["classes"])
+
+
+def write_predictions(probabilities: pd.DataFrame, file: Path) -> None:
+    """A CSV with each image's path, its likeliest class, and `p_CLASS` for each class."""
+    table = probabilities.round(6).add_prefix("p_")
+    table.insert(0, "class", probabilities.idxmax(axis=1))
+    write_whole(file, to_csv(table.reset_index(names="path")).encode(errors="replace"))
 
 
 def _as_in_training(run: Run, path: Path) -> Tensor:
     channels, _, size = run.data["shape"]
     # Under a recipe the file stands for a finished image, such as a whole collage.
-    decoded = run.data["decoded_size"] if run.settings["recipe"] == "none" else size
-    image = resized(torch.tensor(read_image(path.expanduser(), decoded))[None], size) / 255
+    first_size = run.data["decoded_size"] if run.settings["recipe"] == "none" else size
+    decoded = decode(path.expanduser(), first_size, run.data.get("twelve_bit", False))
+    if decoded.pages > 1:
+        warnings.warn(f"Only the first of {decoded.pages} pages of {path} was read.", stacklevel=3)
+    image = resized(torch.tensor(decoded.pixels)[None], size) / 255
     return image.mean(dim=1, keepdim=True) if channels == 1 else image
 
 
