@@ -15,10 +15,10 @@ from data_prep.sources import open_source
 from fedlib_support.errors import lookup
 
 
-def build(settings: DataSettings) -> FederatedData:
+def build(settings: DataSettings, source: Source | None = None) -> FederatedData:
     """The same settings give the same images. The test set is the same for every seed."""
     recipe = lookup("recipe", settings.recipe, RECIPES)
-    source = open_source(settings.source, settings.image_size)
+    source = source or open_source(settings.source, settings.image_size)
     if settings.holdout_site is not None:
         source = leave_out(source, settings.holdout_site)
     rng, test_rng = np.random.default_rng([1, settings.seed]), np.random.default_rng(0)

@@ -33,13 +33,13 @@ DOCUMENTS = (
 )
 
 
-def prepare(path: Path, size: int = DEFAULT_SIZE) -> Stored:
+def prepare(path: Path, size: int = DEFAULT_SIZE, fewest_classes: int = 2) -> Stored:
     """The images at `path`, decoded again only if a file has changed. `path` is only read."""
     path = path.expanduser().absolute()
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     listing = None if archives.is_archive(path) else _list(path)
-    stamp = _stamp(path, listing)
+    stamp = f"{_stamp(path, listing)}-{fewest_classes}"
     folder = cache_folder() / "own" / f"{hashlib.sha256(bytes(path)).hexdigest()[:16]}-{size}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
@@ -49,7 +49,9 @@ def prepare(path: Path, size: int = DEFAULT_SIZE) -> Stored:
         with archives.unpacked(path) as content:
             if listing is None:
                 listing = read_npz(content) if path.suffix.lower() == ".npz" else _list(content)
-            return store(listing, folder, size, "the user's own", stamp=stamp)
+            return store(
+                listing, folder, size, "the user's own", stamp=stamp, fewest=fewest_classes
+            )
 
 
 def warn_of_losses(stored: Stored) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -130,14 +130,15 @@ def store(
     classes: Sequence[str] | None = None,
     grey: bool = False,
     stamp: str = "",
+    fewest: int = 2,
 ) -> Stored:
     """Decode the listed images into `folder`, a few at a time. It appears whole, or not at all."""
-    _classes_of(listing.entries, listing.skipped)  # refuse a single class before the long work
+    _classes_of(listing.entries, listing.skipped, fewest)  # refuse before the long work
     channels = 1 if grey else 3
     with scratch_folder(folder) as scratch:
         with (scratch / "images.bin").open("wb") as file:
             kept, unreadable, facts = decode_all(listing.entries, file, size, channels)
-        found = _classes_of(kept, unreadable)
+        found = _classes_of(kept, unreadable, fewest)
         record = {
             "format": FORMAT,
             "shape": [len(kept), channels, size, size],
@@ -156,10 +157,16 @@ def store(
     return open_stored(folder)
 
 
-def _classes_of(entries: list[Entry], skipped: dict[str, str]) -> list[str]:
-    classes = number_names(entry.label for entry in entries)[0]
-    if len(classes) < 2:
+def _classes_of(entries: list[Entry], skipped: dict[str, str], fewest: int) -> list[str]:
+    classes = in_order(entry.label for entry in entries)
+    if len(classes) < fewest:
         found = f"only one class, {classes[0]!r}" if classes else "no image that can be read"
         example = next((f" Skipped: {tidy(name)} ({why})." for name, why in skipped.items()), "")
         raise InputError(f"Found {found}: at least two classes are needed.{example}")
+    return classes
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """The distinct classes, by the alphabet or as numbers."""
+    classes = number_names(labels)[0]
     return sorted(classes, key=int) if all(name.isdecimal() for name in classes) else classes

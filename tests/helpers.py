@@ -37,8 +37,11 @@ def federation(method, sizes=(24, 24, 24), options=None, device=CPU, data=None, 
         for size in sizes
     ]
     method = METHODS.get(method, method)
-    task = Task(list("012"), (3, 16, 16), len(data), TrainSettings(**{"batch_size": 8} | settings))
-    return Federation(method(task, method.Options(**options or {})), data, device)
+    task = Task(
+        list("012"), (3, 16, 16), len(data), TrainSettings(**{"batch_size": 8} | settings), 2
+    )
+    attributes = [torch.arange(len(y)) % 2 for _, y in data] if method.reads_attributes else None
+    return Federation(method(task, method.Options(**options or {})), data, device, attributes)
 
 
 def advance(federation, rounds=1):

@@ -74,7 +74,7 @@ def test_a_class_missing_from_a_site_or_split_keeps_one_class_map(tmp_path):
 def test_the_cache_answers_until_a_file_changes(tmp_path, monkeypatch):
     first = fingerprint(write_images(tmp_path, "ab", 6))
     with monkeypatch.context() as patch:
-        patch.setattr(stored, "read_image", lambda *_: 1 / 0)
+        patch.setattr(stored, "decode_all", lambda *_: 1 / 0)
         assert fingerprint(tmp_path) == first
     picture(99).save(tmp_path / "a/0.png")
     second = fingerprint(tmp_path)

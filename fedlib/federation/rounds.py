@@ -44,7 +44,7 @@ def choose_clients(clients: int, participation: float, seed: int, round_: int) -
 class Federation:
     """A server and its clients. `server`, `states` and `round` are all that changes."""
 
-    resumable = True
+    in_step = False  # whether every round must be saved, as clients elsewhere keep no older state
 
     def __init__(
         self,

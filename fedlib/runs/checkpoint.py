@@ -32,7 +32,7 @@ class Checkpoint:
 
     def save_if_due(self, federation: Federation, progress: Progress) -> None:
         start = time.perf_counter()
-        if start < self._due or not federation.resumable:
+        if start < self._due and not federation.in_step:
             return
         bundles = {
             "server": federation.server,

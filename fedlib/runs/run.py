@@ -76,7 +76,9 @@ def prepare(plan: Plan, make_federation: Callable[..., Federation] = Federation)
         plan = replace(
             plan, data=plan.data.model_copy(update={"clients": len(data.clients), "alpha": None})
         )
-    method = method_for(plan, data.classes, data.shape, len(data.attribute_names))
+    method = method_for(
+        plan, data.classes, data.shape, len(data.attribute_names), len(data.clients)
+    )
     clients = [(client.images, client.labels) for client in data.clients]
     told = [[client.attributes for client in data.clients]] if method.reads_attributes else []
     with explaining_memory(plan):
@@ -84,13 +86,15 @@ def prepare(plan: Plan, make_federation: Callable[..., Federation] = Federation)
     return named(plan, data, federation)
 
 
-def method_for(plan: Plan, classes: list[str], shape: Shape, attributes: int) -> Method:
+def method_for(
+    plan: Plan, classes: list[str], shape: Shape, attributes: int, clients: int
+) -> Method:
     if plan.method.reads_attributes and not attributes:
         raise InputError(
             f"{plan.method_name} reads the bias attributes, and {plan.dataset} has none. Give a "
             "manifest with an attribute column, or set a recipe."
         )
-    task = Task(classes, shape, plan.data.clients, plan.train, attributes, plan.network)
+    task = Task(classes, shape, clients, plan.train, attributes, plan.network)
     return plan.method(task, plan.options)
 
 

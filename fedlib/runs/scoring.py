@@ -62,7 +62,7 @@ def measure(output: Tensor, split: Split, data: FederatedData, clients: list[int
 
 
 def _served(model: int, models: int, data: FederatedData) -> list[int]:
-    """The clients whose model this is."""
+    """The clients whose model this is. `models` is 0 where they are all on other machines."""
     return list(range(len(data.clients))) if models == 1 else [model]
 
 
