@@ -51,7 +51,9 @@ def test_resampling_weighs_a_sample_by_how_wrong_the_model_is():
 
 def test_fedlc_shifts_the_scores_by_the_class_counts():
     images = torch.randint(256, (17, 3, 16, 16), dtype=torch.uint8)
-    fed = federation("fedlc", data=[(images, torch.tensor([0] * 16 + [1]))], options={"calibration": 2})
+    fed = federation(
+        "fedlc", data=[(images, torch.tensor([0] * 16 + [1]))], options={"calibration": 2}
+    )
     client, batch = client_of(fed)
     fed.method.begin(client)
     scores = client.model(batch.images).detach().numpy()[:, :2] - [2 / 2, 2 / 1]

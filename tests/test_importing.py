@@ -52,7 +52,8 @@ def server(monkeypatch):
 
     def point_at(kind, checksum=True):
         port = free_port() if kind == "offline" else httpd.server_port
-        address = f"http://127.0.0.1:{port}/{kind}/octmnist.npz?download=1"
+        scheme = "https" if kind == "tls" else "http"  # which this server cannot speak
+        address = f"{scheme}://127.0.0.1:{port}/{kind}/octmnist.npz?download=1"
         files = {address: hashlib.md5(content).hexdigest() if checksum else None}
         public = replace(catalogue.PUBLIC["octmnist"], files=files)
         monkeypatch.setitem(catalogue.PUBLIC, "octmnist", public)
@@ -82,6 +83,7 @@ def test_a_download_is_checked_stored_and_trained_on(server, cli):
         ("wrong", True, "checksum is wrong"),
         ("wrong", False, "not usable"),
         ("absent", True, "404"),
+        ("tls", True, "certificate could not be verified"),
         ("offline", True, "Could not download"),
     ],
 )

@@ -25,7 +25,9 @@ NASTY = "=<b>a|b</b>_[x](y) $&%#"
 def test_a_setting_past_its_limit_is_refused_quickly(cli, setting, message):
     preset = "cpu" if "image_size" in setting else "smoke"
     start = time.process_time()
-    result = cli("run", "--dataset=colored-mnist", "--method=fedavg", "--preset", preset, "--set", setting)
+    result = cli(
+        "run", "--dataset=colored-mnist", "--method=fedavg", "--preset", preset, "--set", setting
+    )
     assert result.code == 2 and message in result.err and time.process_time() - start < 20
 
 
@@ -45,7 +47,9 @@ def test_a_huge_concept_is_refused_by_its_line():
 def test_inspect_draws_a_thousand_classes_or_sites_in_little_memory(many):
     names = [f"c{n}" if many == "classes" else f"s{n // 2}/{'ab'[n % 2]}" for n in range(2000)]
     write_images(Path("photos"), names[:1000] if many == "classes" else names, 2)
-    child = subprocess.Popen([sys.executable, "-m", "fedlib", "inspect", "photos"], stdout=subprocess.DEVNULL)
+    child = subprocess.Popen(
+        [sys.executable, "-m", "fedlib", "inspect", "photos"], stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0 and Path("inspection.png").exists() and usage.ru_maxrss < 1.5e6
 
@@ -79,7 +83,9 @@ def test_a_table_with_any_name_compiles():
 def test_a_report_can_be_sent_to_a_file_under_windows_code_page():
     smoke(rounds=1)
     command = [sys.executable, "-m", "fedlib", "report", "runs"]
-    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
     assert done.returncode == 0 and "β" in done.stdout.decode()
 
 

@@ -151,6 +151,10 @@ def test_a_method_in_a_file_is_run_swept_and_studied(cli):
 def test_a_mistake_in_the_file_is_named(cli):
     Path("mine.py").write_text(MINE)
     Path("broken.py").write_text("x = 1\n1 / 0\n")
-    for spec, message in {"mine.py:Mien": "'Mine'", "broken.py:A": "line 2", "no.py:A": "no file"}.items():
+    for spec, message in {
+        "mine.py:Mien": "'Mine'",
+        "broken.py:A": "line 2",
+        "no.py:A": "no file",
+    }.items():
         result = cli("run", "--dataset=colored-mnist", "--preset=smoke", "--method", spec)
         assert result.code == 2 and message in result.err

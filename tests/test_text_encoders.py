@@ -73,6 +73,24 @@ def test_the_course_needs_no_encoder(alias, width, monkeypatch):
 
 
 @pytest.mark.hub
+def test_siglip_is_open_clips_and_a_prompt_that_it_would_cut_is_refused(tmp_path):
+    name, texts = "hf-hub:timm/ViT-B-16-SigLIP", course_texts()[::97]
+    model, tokenizer = open_clip.create_model(name).eval(), open_clip.get_tokenizer(name)
+    with torch.no_grad():
+        expected = model.encode_text(tokenizer(texts), normalize=True)
+    del model
+    torch.testing.assert_close(compute(texts, "siglip"), expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(embed(texts, "siglip"), expected, atol=5e-4, rtol=0)
+
+    # 63 words and the end mark fill its 64 places.
+    fitting = compute(["very " * 62 + word for word in ("cat", "dog")], "siglip")
+    assert fitting[0] @ fitting[1] < 0.9999
+    (tmp_path / "bank.txt").write_text("a {}\n\n" + "very " * 63 + "{}")
+    with pytest.raises(InputError, match="line 3"):
+        smoke("fedcb", prompts=str(tmp_path / "bank.txt"), text_encoder="siglip")
+
+
+@pytest.mark.hub
 @pytest.mark.parametrize("alias", ["minilm", "mpnet", "bert"])
 def test_the_shipped_embeddings_equal_the_real_encoders(alias):
     try:
