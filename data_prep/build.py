@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import torch
 
 from data_prep import bias, partition
@@ -12,7 +13,7 @@ from data_prep.painting import add_bias
 from data_prep.recipes import RECIPES
 from data_prep.settings import DataSettings
 from data_prep.sources import open_source
-from fedlib_support.errors import lookup
+from fedlib_support.errors import InputError, lookup
 
 
 def build(settings: DataSettings, source: Source | None = None) -> FederatedData:
@@ -32,6 +33,7 @@ def build(settings: DataSettings, source: Source | None = None) -> FederatedData
         held_out, kept = partition.hold_out(train, settings.validation, rng, "validation")
         validation, train = train[held_out], train[kept]
 
+    _check_memory(len(train) + len(test) + len(validation or ()), settings.image_size)
     shares, sites = _partition(train, source, settings, rng)
     decoded_size = source.with_pixels(test[:1]).images.shape[-1]
     *clients, test = (
@@ -51,6 +53,16 @@ def build(settings: DataSettings, source: Source | None = None) -> FederatedData
         maps = bias.observed_maps(clients, len(source.classes), len(source.attribute_names))
         return replace(data, attribute_names=source.attribute_names, bias_maps=torch.tensor(maps))
     return data
+
+
+def _check_memory(images: int, size: int | None) -> None:
+    """The system kills a process that fills its memory, with no message: so refuse beforehand."""
+    needed, total = images * 3 * (size or 0) ** 2, psutil.virtual_memory().total
+    if needed > total / 2:
+        raise InputError(
+            f"{images:,} images of {size} px take {needed / 1e9:.1f} GB, and may fill half of this "
+            f"machine's {total / 1e9:.1f} GB of memory at most. Lower image_size or train_images."
+        )
 
 
 def _sample(split: Split, count: int | None, rng: np.random.Generator) -> Split:

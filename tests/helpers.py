@@ -53,6 +53,8 @@ def client_of(fed, round_=1):
     """Client 0 at the start of a round, and a batch of all its images."""
     model = fed.model_from(fed.server["model"], {})
     client = Client(0, round_, fed.settings, *fed.data[0], model, fed.server, fed.states[0])
+    if fed.method.reads_attributes:
+        client.attributes = torch.arange(len(client)) % 2
     return client, client.take(torch.arange(len(client)))
 
 

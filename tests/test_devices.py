@@ -59,6 +59,7 @@ def waits_in_two_rounds(method, monkeypatch, options=None):
             sent = fed.method.broadcast(fed.server)
             model = fed.model_from(sent["model"], fed.states[0])
             client = Client(0, round_, fed.settings, *fed.data[0], model, sent, fed.states[0])
+            client.attributes = client.labels % 2
             fed.server = fed.method.aggregate(fed.server, [fed.method.update(client)], [24])
             assert len(client.log["loss"]) == 3
     return card.waits

@@ -38,7 +38,7 @@ def test_the_example_study_runs(cli):
     (example,) = re.findall(r"```toml\n(.*?)```", PAGES[ROOT / "docs" / "studies.md"], re.S)
     Path("mine.toml").write_text(example, encoding="utf-8")
     assert cli("reproduce", "mine.toml").code == 0
-    assert "of 1 leads clear" in cli("report", "reproduced/runs.csv").out
+    assert "of 1 differences significant" in cli("report", "reproduced/runs.csv").out
 
 
 def test_every_setting_method_and_data_set_is_documented():

@@ -74,7 +74,6 @@ def test_fedbabus_head_moves_only_in_the_last_rounds():
 def test_groupdro_weighs_the_groups_by_their_losses():
     fed = federation("groupdro", options={"group_lr": 0.5})
     client, batch = client_of(fed)
-    client.attributes = torch.arange(24) % 2
     fed.method.begin(client)
     losses = F.cross_entropy(client.model(batch.images), batch.labels, reduction="none").detach()
     groups = 2 * batch.labels + client.attributes

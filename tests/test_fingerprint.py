@@ -93,7 +93,7 @@ def test_a_patched_schedule_starts_a_new_run(monkeypatch):
     [
         ("federation/settings.py", "(round_ - 1)\n", "round_\n", True, True),
         ("runs/selection.py", "return len(history)", "return 1", True, True),
-        ("runs/scoring.py", '"accuracy": correct', '"accuracy": 1 - correct', True, True),
+        ("runs/metrics.py", '"accuracy": right', '"accuracy": 1 - right', True, True),
         ("bea.py", "(1 - modulator)", "(2 - modulator)", False, True),
         ("methods/moon.py", "WIDTH = 256", "WIDTH = 8", False, False),
         ("bea.py", "# x̃ = M", "\n# The mixture is M", False, False),

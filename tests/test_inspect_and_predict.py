@@ -25,7 +25,8 @@ def test_inspect_measures_skew_association_and_duplicates(tmp_path, cli):
     (tmp_path / "m.csv").write_text("\n".join(["path,site,label,attribute,split", *rows]))
     report = json.loads(cli("inspect", tmp_path / "m.csv", "--json").out)
     assert (report["classes"], report["clients"]) == ({"cat": 10, "dog": 10}, {"A": 8, "B": 12})
-    assert report["label_skew"] == pytest.approx({"A": 1 / 4, "B": 1 / 6})
+    # Of the training rows, cats are 6 of 8 at A, 4 of 10 at B, and 10 of 18 in all.
+    assert report["label_skew"] == pytest.approx({"A": 6 / 8 - 10 / 18, "B": 10 / 18 - 4 / 10})
     assert report["association"] == pytest.approx({"A": 1, "B": 0})
     assert [sorted(names) for names in report["duplicates"]] == [["x/0.png", "x/19.png"]]
     assert Path(report["picture"]).read_bytes().startswith(b"\x89PNG")

@@ -20,7 +20,12 @@ NASTY = "=<b>a|b</b>_[x](y) $&%#"
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("clients=100000", "clients"), ("threads=100000", "threads"), ("image_size=1024", "memory")],
+    [
+        ("clients=100000", "clients"),
+        ("batch_size=1e20", "batch_size"),
+        ("threads=100000", "threads"),
+        ("image_size=1024", "memory"),
+    ],
 )
 def test_a_setting_past_its_limit_is_refused_quickly(cli, setting, message):
     preset = "cpu" if "image_size" in setting else "smoke"
@@ -32,7 +37,7 @@ def test_a_setting_past_its_limit_is_refused_quickly(cli, setting, message):
 
 
 def test_a_batch_larger_than_a_client_is_the_whole_client():
-    assert smoke(batch_size=1e20).metrics == smoke(batch_size=1000).metrics
+    assert smoke(batch_size=10**20).metrics == smoke(batch_size=1000).metrics
 
 
 def test_a_huge_concept_is_refused_by_its_line():

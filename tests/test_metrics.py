@@ -82,7 +82,7 @@ def test_the_round_is_chosen_by_the_named_metric(select):
 
 
 def test_mask_agreement_is_one_for_the_true_mask_and_a_half_for_any_constant():
-    data = fedlib.load_data("colored-mnist", "smoke", recipe="collage", tiles=["fashion-mnist"])
+    data = fedlib.load_data("collage-fashion", "smoke")
     pairs = {"client": torch.tensor(0), "i": torch.arange(8), "j": torch.arange(8, 16)}
     true = data.label_mask.expand(8, *data.shape)
     for m, expected in ((true, 1), (1 - true, 0), (0 * true + 0.8, 0.5)):
@@ -96,4 +96,4 @@ def test_only_a_head_that_learns_drifts():
         smoke(method, "fashion-mnist").history.iloc[-1] for method in ("fedavg", "frozen-random")
     )
     assert learned["head_drift"] > 0.001 and frozen["head_drift"] < 1e-9
-    assert frozen["feature_drift"] > 0 and learned["absent_class_accuracy"] < 0.2
+    assert frozen["feature_drift"] > 0 and learned["absent_class_recall"] < 0.2

@@ -9,7 +9,6 @@ from helpers import picture, write_images
 from PIL import Image
 
 import fedlib
-from data_prep import InputError
 from data_prep.readers.images import read_image
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
@@ -56,10 +55,9 @@ def test_a_truncated_image_is_named_and_counted_every_time(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("side", [13_000, 100_000])
-def test_an_image_over_the_pixel_limit_is_refused_unread(tmp_path, side):
+def test_an_image_over_the_pixel_limit_is_left_out_unread(tmp_path, side):
     path = write_images(tmp_path, "ab") / "a/0.png"
     raw = path.read_bytes()
     header = b"IHDR" + struct.pack(">II", side, side) + raw[24:29]
     path.write_bytes(raw[:12] + header + struct.pack(">I", zlib.crc32(header)) + raw[33:])
-    with pytest.raises(InputError, match=r"0\.png is over the limit of 150,000,000 pixels"):
-        fedlib.inspect(tmp_path)
+    assert "150,000,000 pixels" in fedlib.inspect(tmp_path)["skipped"]["a/0.png"]

@@ -58,7 +58,7 @@ def test_a_manifest_as_people_save_it_equals_the_clean_one(manifest, form):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (text().replace("path", "file"), "no header with the columns path and label"),
+        (text().replace("path", "where"), "no header with the columns path and label"),
         (text().replace("/2.png", "/x.png"), "line 4: there is no file"),
         (text().replace("/2.png", "/1.png"), "line 4: .* already listed on line 3"),
         (text().replace("Café", "", 1), "line 4: the label is empty"),

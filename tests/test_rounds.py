@@ -86,7 +86,8 @@ def test_every_method_trains_every_classifier_on_awkward_clients(method, model):
     fed = federation(method, (9, 3, 1), early(method), model=model, participation=0.7)
     before = deepcopy(fed.template.state_dict())
     rows = advance(fed, 3)
-    assert all(row["clients"] == 2 and 0 < row["loss"] < 1e4 for row in rows)
+    taking_part = 1 if fed.method.pooled else 2
+    assert all(row["clients"] == taking_part and 0 < row["loss"] < 1e4 for row in rows)
     for trained in fed.models():
         name, weight = next(trained.named_parameters())
         assert not torch.equal(weight, before[name])

@@ -46,6 +46,9 @@ def test_the_metrics_of_a_case_worked_by_hand():
     assert metrics == pytest.approx(
         {
             "accuracy": 5 / 6,
+            "balanced_accuracy": (2 / 3 + 1) / 2,
+            "macro_recall": (2 / 3 + 1) / 2,
+            "macro_precision": (1 + 3 / 4) / 2,
             "macro_f1": (4 / 5 + 6 / 7) / 2,
             "aligned_accuracy": 7 / 8,
             "conflicting_accuracy": 7 / 8,
@@ -146,7 +149,7 @@ def test_the_paper_preset():
     def settings(dataset, method, **given):
         return make_plan(dataset, method, "paper", given).settings
 
-    expected = {"rounds": 100, "local_epochs": 5, "bias_weight": 1, "unet": "resnet18"}
+    expected = {"rounds": 100, "local_epochs": 5, "bias_weight": 1, "unet": "resnet18-full"}
     assert expected.items() <= settings("colored-mnist", "fedbeal").items()
     expected = {"text_encoder": "biomedclip", "tau": 17.5, "clients": 12, "batch_size": 8}
     assert expected.items() <= settings("oct-c8", "fedcb").items()

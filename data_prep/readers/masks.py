@@ -30,7 +30,8 @@ def without_masks(root: Path, names: list[str], skipped: dict[str, str]) -> dict
 
     # In class/images/file, the class is the outer name.
     classes = {tuple(p[:-1]) for p in folders.values() if p and IMAGES.fullmatch(p[-1])}
-    classes = {p for p in classes if p and not split_named(p[-1])} if len(classes) > 1 else set()
+    if len({tuple(part for part in p if not split_named(part)) for p in classes}) < 2:
+        classes = set()
     for name, parts in folders.items():
         if tuple(parts[:-1]) in classes and not IMAGES.fullmatch(parts[-1]):
             raise InputError(

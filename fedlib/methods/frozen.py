@@ -51,7 +51,7 @@ class FrozenHead(Method):
         return self.build_model()
 
     def initial_state(self, model: Classifier) -> Bundle:
-        if not isinstance(model.head, GaussianHead):
+        if not isinstance(getattr(model, "head", None), GaussianHead):
             raise InputError(f"{type(self).__name__}'s model lacks the frozen head. {OWN_NETWORK}")
         return super().initial_state(model)
 

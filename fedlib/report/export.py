@@ -27,11 +27,15 @@ TEX |= {
 TEX |= {"τ": r"$\tau$", "λ": r"$\lambda$", "μ": r"$\mu$", "−": "$-$", "×": r"$\times$"}
 # What Markdown would take for markup, HTML or mathematics. An underscore within a word is none.
 MARKUP = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])|#(?=#*$)")
+COMMAND = re.compile(r"`fedlib [^`|<\n]*`")
 
 
 def as_markdown(text: str) -> str:
     """A name, or a sentence with names in it, that will be shown as it is."""
-    return html.escape(MARKUP.sub(r"\\\g<0>", " ".join(text.split())), quote=False)
+    if COMMAND.fullmatch(text):
+        return text
+    escaped = MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[<>]|&(?=[#\w])", lambda sign: html.escape(sign[0]), escaped)
 
 
 def markdown(frame: pd.DataFrame, text_columns: int = 1) -> str:
@@ -90,7 +94,8 @@ def write_report(tables: Sequence[Table], out: Path, metric: str = "accuracy") -
         name, frame = f"{number:02}-{table.name}", table.text(metric).reset_index()
         caption = table.caption(metric)
         parts += [f"## {as_markdown(table.title)}", as_markdown(caption), markdown(frame)]
-        if command := next(filter(None, (table.command(*cell) for cell in table.cells)), ""):
+        commands = (table.command(row, column) for row in table.rows for column in table.columns)
+        if command := next(filter(None, commands), ""):
             parts += [f"To get a cell again (`{name}.csv` has each cell's command):"]
             parts += [f"    {' '.join(command.splitlines())}"]
         write_whole(out / f"{name}.csv", to_csv(numbers(table, metric)).encode())

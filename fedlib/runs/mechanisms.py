@@ -10,7 +10,7 @@ from fedlib.federation.devices import as_input, send
 from fedlib.federation.rounds import Federation
 from fedlib.runs.metrics import Metrics, defined
 
-NAMES = ("mask_agreement", "head_drift", "feature_drift", "absent_class_accuracy")
+NAMES = ("mask_agreement", "head_drift", "feature_drift", "absent_class_recall")
 DRIFT_IMAGES = 500
 
 
@@ -68,7 +68,7 @@ def drift(federation: Federation, data: FederatedData, held_out: Split) -> Metri
     found = {
         "head_drift": spread([torch.cat([torch.zeros(0), *weights]) for weights in heads]),
         "feature_drift": spread(centres),
-        "absent_class_accuracy": torch.stack(on_absent).nanmean(),
+        "absent_class_recall": torch.stack(on_absent).nanmean(),
     }
     return defined({name: value.item() for name, value in found.items()})
 

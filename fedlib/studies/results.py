@@ -73,7 +73,7 @@ class Result(Place):
     mask_agreement: float | None = None
     head_drift: float | None = None
     feature_drift: float | None = None
-    absent_class_accuracy: float | None = None
+    absent_class_recall: float | None = None
     val_accuracy: float | None = Field(None, ge=0, le=1)
     selected_round: int | None = None
     caveat: str | None = None  # begins with what a table prints, such as "N/A:"

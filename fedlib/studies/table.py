@@ -19,7 +19,7 @@ OTHER_METRICS = {
     "mask_agreement": "The agreement of M with the true mask in the last tenth of the rounds",
     "head_drift": "The spread of the clients' heads in the last tenth of the rounds",
     "feature_drift": "The spread of the clients' class features in the last tenth of the rounds",
-    "absent_class_accuracy": "The clients' accuracy on classes that they lack, in the last tenth "
+    "absent_class_recall": "The clients' accuracy on classes that they lack, in the last tenth "
     "of the rounds",
 }
 

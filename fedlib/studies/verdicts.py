@@ -71,7 +71,7 @@ def judge(table: Table, claim: Claim) -> dict[str, str]:
     else:
         verdict = TOO_FEW_SEEDS if few else INCONCLUSIVE
 
-    text = f"{len(clear)} of {wanted} leads clear"
+    text = f"{len(clear)} of {wanted} differences significant"
     text += f", {len(few)} on too few seeds" * bool(few)
     text += f", {wanted - len(found)} not run" * (wanted > len(found))
     unclear = [lead for lead in found if lead not in clear]
