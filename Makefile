@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: run tutorial lab test test-hub lint install reproduce bench outputs tables
+.PHONY: run tutorial lab test test-hub lint install reproduce bench outputs tables site
 
 run: $(READY)  ## Execute the FedBEAL notebook and render it to pages/
 	@$(BIN)/fedlib tutorial 2 --preset $(or $(PRESET),tutorial)
@@ -16,7 +16,7 @@ lab: $(READY)  ## Open the course in JupyterLab, with this environment's kernel
 test: $(READY)  ## The tests, which include every notebook at the smoke preset
 	$(BIN)/python -m pytest $(ARGS)
 
-test-hub: $(READY)  ## The tests that download text encoders (1 GB)
+test-hub: $(READY)  ## The tests that download text encoders and a ResNet (2 GB)
 	$(BIN)/python -m pytest -m hub $(ARGS)
 
 lint: $(READY)
@@ -34,6 +34,9 @@ endif
 
 tables: $(READY)  ## Write the docs' tables from results/
 	$(BIN)/python docs/tables.py
+
+site: $(READY)  ## The manual and the stored notebooks as a static site, in site/
+	$(BIN)/python docs/build_site.py
 
 bench: $(READY)  ## Speed and memory; run nothing else meanwhile
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -290,11 +290,14 @@ def tutorial(
 
 
 @app.command()
-def notebooks(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def notebooks(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    student: Annotated[bool, typer.Option("--student", help="Leave the solutions out.")] = False,
+) -> None:
     """Copy the course out of the package. A notebook that you have changed is left alone."""
     from fedlib.course.notebooks import copy_course
 
-    for line in copy_course(folder):
+    for line in copy_course(folder, student):
         print(line)
 
 

@@ -67,8 +67,8 @@ def waits_in_two_rounds(method, monkeypatch, options=None):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_tensor_is_on_the_device_and_no_step_waits(method, monkeypatch):
-    # SoftCon fetches its sampling weights once a round, before the first step.
-    expected = 2 if method == "softcon" else 0
+    # These fetch their sampling weights once a round, before the first step.
+    expected = 2 if method in ("softcon", "groupdro") else 0
     assert waits_in_two_rounds(method, monkeypatch, options_of(method)) == expected
 
 

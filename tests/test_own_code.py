@@ -145,7 +145,7 @@ def test_a_method_in_a_file_is_run_swept_and_studied(cli):
     assert cli("reproduce", "study.toml", "--set=rounds=1").code == 0
     lines = cli("report", "reproduced/runs.csv").out.splitlines()
     marked = [line.split()[1] for line in lines if "†" in line and "(1)" in line]
-    assert marked == ["DRO"]
+    assert marked == ["GroupDRO"]
 
 
 def test_a_mistake_in_the_file_is_named(cli):

@@ -114,7 +114,10 @@ def test_a_seed_that_diverged_in_a_sweep_is_in_the_report(cli):
 def test_special_signs_are_escaped():
     frame = pd.DataFrame({"Method": ["a|b_c & d"], "β = 1": ["5% ± 1"]})
     assert markdown(frame).splitlines()[-1] == r"| a\|b_c & d | 5% ± 1 |"
-    assert r"a|b\_c \& d & 5\% $\pm$ 1 \\" in latex(frame, "α") and latex(frame, "α").isascii()
+    assert (
+        r"a\textbar{}b\_c \& d & 5\% $\pm$ 1 \\" in latex(frame, "α")
+        and latex(frame, "α").isascii()
+    )
 
 
 def test_the_report_of_a_folder_of_runs(cli):

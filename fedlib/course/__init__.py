@@ -4,6 +4,9 @@ from fedlib_support.lazy import on_first_use
 
 _HOMES = {
     "Lesson": "fedlib.course.context",
+    "expect": "fedlib.course.exercises",
+    "explore": "fedlib.course.widgets",
+    "untrained_clip": "fedlib.course.tiny_clip",
     # Drawing
     "pictures": "fedlib.report.pictures",
     "plots": "fedlib.report.plots",

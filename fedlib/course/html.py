@@ -1,15 +1,17 @@
 """Executed notebooks as web pages that need no network: the equations become MathML."""
 
-import html
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import nbformat
 from latex2mathml.converter import convert
 from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
+
+from fedlib.report.export import as_markdown
 
 STYLE = """<style>
 main { max-width: 76em; margin: auto; }
@@ -42,15 +44,11 @@ def render(notebook: Any, name: str) -> str:
 
 
 def write_index(out: Path) -> None:
-    items = []
+    lines = ["# Debiased federated learning"]
     for page in sorted(out.glob("*.html")):
         if page.with_suffix(".ipynb").exists():
             first = nbformat.read(page.with_suffix(".ipynb"), as_version=4).cells[0].source
             title = first.partition("\n")[0].lstrip("# ") if first.startswith("# ") else page.stem
-            items.append(f'<li><a href="{html.escape(page.name)}">{html.escape(title)}</a></li>')
-    (out / "index.html").write_text(
-        '<!doctype html><meta charset="utf-8"><title>Debiased federated learning</title>'
-        '<body style="font: 18px/1.7 sans-serif; max-width: 44em; margin: 3em auto">'
-        f"<h1>Debiased federated learning</h1><ul>{''.join(items)}</ul>",
-        encoding="utf-8",
-    )
+            lines.append(f"- [{as_markdown(title)}]({quote(page.name)})")
+    index = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("\n".join(lines))])
+    (out / "index.html").write_text(render(index, lines[0].lstrip("# ")), encoding="utf-8")

@@ -1,10 +1,13 @@
 """Where the course's notebooks are."""
 
-import shutil
 from pathlib import Path
 
+import nbformat
+
 from fedlib.assets import shipped
+from fedlib.course.exercises import without_solutions
 from fedlib_support.errors import InputError, unknown
+from fedlib_support.files import write_whole
 
 
 def course() -> list[Path]:
@@ -22,16 +25,22 @@ def find_notebook(name: str) -> Path:
     raise unknown("notebook", name, (path.stem for path in course()))
 
 
-def copy_course(folder: Path) -> list[str]:
-    """Copy the notebooks into `folder`, and say what became of each."""
+def copy_course(folder: Path, student: bool = False) -> list[str]:
+    """Copy the notebooks into `folder`, for a `student` without solutions. Says what became of each."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the notebooks.")
     folder.mkdir(parents=True, exist_ok=True)
     lines = []
     for path in course():
-        target = folder / path.name
-        if target.exists() and target.read_bytes() != path.read_bytes():
-            lines.append(f"{target} differs from the course's, and was left alone")
+        target, content = folder / path.name, path.read_bytes()
+        if student:
+            content = nbformat.writes(without_solutions(nbformat.read(path, 4))).encode()
+        if not target.exists():
+            write_whole(target, content)
+        if target.read_bytes() == content:
+            lines.append(str(target))
+        elif student and b"BEGIN SOLUTION" in target.read_bytes():
+            lines.append(f"{target} holds solutions, and was left alone. Do not hand it out")
         else:
-            lines.append(str(target if target.exists() else shutil.copyfile(path, target)))
+            lines.append(f"{target} differs from the course's, and was left alone")
     return lines

@@ -16,6 +16,7 @@ from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 
 from fedlib.course.html import render, write_index
 from fedlib.course.notebooks import course, find_notebook
+from fedlib.course.widgets import make_still
 from fedlib_support.errors import InputError, RunError
 
 
@@ -74,6 +75,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> Any:
         ) from None
     # Keep the last state of each progress bar, and neither paths nor clock times.
     CoalesceStreamsPreprocessor().preprocess(notebook, {})
+    make_still(notebook)
     notebook.metadata.pop("papermill", None)
     for cell in notebook.cells:
         cell.metadata.pop("papermill", None)

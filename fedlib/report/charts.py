@@ -17,9 +17,9 @@ from fedlib.studies.table import Table
 def dots(table: Table, metric: str = "accuracy") -> Figure:
     """A dot a seed, and an open diamond for the published accuracy."""
     rows, printed = table.rows, table.text(metric)
-    size = (3 + 3 * len(table.columns), 1.5 + 0.25 * len(rows))
-    figure, axes = _panels(table.title, table.columns, size)
-    for ax, column in zip(axes, table.columns, strict=True):
+    columns = _with_runs(table) or table.columns
+    figure, axes = _panels(table.title, columns, (3 + 3 * len(columns), 1.5 + 0.25 * len(rows)))
+    for ax, column in zip(axes, columns, strict=True):
         ax.scatter([], [], color="black", s=25, label="ours: a dot a seed")
         for y, row in enumerate(rows):
             scores = 100 * table.scores(row, column, metric)
@@ -47,7 +47,7 @@ def dots(table: Table, metric: str = "accuracy") -> Figure:
 
 def curves(table: Table) -> Figure:
     """Accuracy by round: the mean over seeds, in a band from the lowest to the highest."""
-    columns = [c for c in table.columns if any((row, c) in table.cells for row in table.rows)]
+    columns = _with_runs(table)
     figure, axes = _panels(table.title, columns, (2.5 + 4 * len(columns), 4))
     lines = {}
     for ax, column in zip(axes, columns, strict=True):
@@ -66,6 +66,10 @@ def curves(table: Table) -> Figure:
         lines.values(), _names(lines), loc="outside right center", frameon=False, fontsize=9
     )
     return figure
+
+
+def _with_runs(table: Table) -> list[str]:
+    return [c for c in table.columns if any((row, c) in table.cells for row in table.rows)]
 
 
 def _panels(title: str, columns: list[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:

@@ -15,6 +15,7 @@ HEADINGS = {
     "macro_f1": "macro-F1",
     "aligned_accuracy": "aligned",
     "conflicting_accuracy": "conflicting",
+    "unseen_pair_accuracy": "unseen pairs",
     "worst_group_accuracy": "worst group",
 }
 
