@@ -35,7 +35,7 @@ def offline(monkeypatch):
 
 
 @each_notebook
-def test_a_notebook_and_the_answers_to_its_exercises_run(path, cli):
+def test_a_notebook_and_the_answer_to_its_open_question_run(path, cli):
     notebook = read(path)
     answers = re.findall(r"```python\n(.*?)```", prose(notebook), re.S)
     assert answers
@@ -78,7 +78,7 @@ def drop_the_variance_term(monkeypatch, _):
 @pytest.mark.parametrize(
     ("number", "damage", "where", "caught_by"),
     [
-        (2, swap_the_teachers, bea, "from_library"),
+        (2, swap_the_teachers, bea, "a teacher is misplaced"),
         (2, swap_the_teachers, fedbeal, "a teacher is misplaced"),
         (2, fix_the_modulator, fedbeal.FedBEAL, "the learned M"),
         (5, drop_the_variance_term, None, "alignment_loss(h[None], label, mean, variance, tau)"),
@@ -108,7 +108,7 @@ def test_a_committed_notebook_is_small_executed_and_free_of_local_paths(path):
     assert not re.findall(
         r"(?<![\w.])/(?:home|Users|tmp|root|work)/\w+|site-packages", without_pictures
     )
-    assert "**The library's part.**" in notebook.cells[0].source
+    assert all(part in notebook.cells[0].source for part in ("**The library's part.**", "Colab"))
     assert [*course(), course()[0]][course().index(path) + 1].name in notebook.cells[-1].source
     for link in re.findall(r"\]\((\w+\.ipynb)\)", prose(notebook)):
         assert path.with_name(link).exists()

@@ -26,7 +26,7 @@ def find_notebook(name: str) -> Path:
 
 
 def copy_course(folder: Path, student: bool = False) -> list[str]:
-    """Copy the notebooks into `folder`, for a `student` without solutions. Says what became of each."""
+    """Copy the notebooks into `folder`, and say what became of each."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the notebooks.")
     folder.mkdir(parents=True, exist_ok=True)
