@@ -67,7 +67,10 @@ def test_the_students_edition_is_nbgraders_and_its_lesson_needs_no_answer(path):
     assert not re.search("SOLUTION|<details>|Correct.\\\\n", nbformat.writes(ours))
     start = next(n for n, cell in enumerate(ours.cells) if "nbgrader" in cell.metadata)
     assert ours.cells[:start] == NOTEBOOKS[path].cells[:start]
-    assert all("nbgrader" in c.metadata for c in ours.cells[start:] if c.cell_type == "code")
+    later = [
+        c for c in ours.cells[start:] if c.cell_type == "code" and "nbgrader" not in c.metadata
+    ]
+    assert [cell.source for cell in later] == ["# Your experiment"]
 
 
 def test_a_folder_with_solutions_is_not_passed_off_as_the_students(cli):
