@@ -19,7 +19,8 @@ from fedlib.studies.table import Table, mean_and_spread
 from fedlib.studies.verdicts import scorecard
 
 ROOT = Path(__file__).parents[1]
-PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+RESULTS = [*sorted(ROOT.glob("docs/results*.md")), ROOT / "docs" / "speed.md"]
+PAGES = (ROOT / "README.md", *RESULTS)
 BLOCK = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
 HEADLINE = ["FedAvg", "mixup", "FedBEAL"]
 
@@ -66,9 +67,10 @@ def course_seeds() -> pd.DataFrame:
 
 
 def headline(table: Table) -> str:
-    full = table.text()
+    full, course = table.text(), course_seeds()
     lines = {
-        "The course: 20,000 images, 20 epochs": course_seeds()["Mean ± s.d."] + " (3)",
+        "What make run prints: 20,000 images, 20 epochs, seed 0": course["Seed 0"],
+        "The same on five seeds": course["Mean ± s.d."] + f" ({course.shape[1] - 1})",
         "The tables: 60,000 images, 100 epochs": full["β = 0.999"],
         "Published, on the authors' data": full["β = 0.999, published"],
     }

@@ -31,7 +31,7 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", PAGES[target], re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_example_study_runs(cli):
@@ -55,10 +55,18 @@ def test_the_measured_tables_are_those_of_the_results():
     tables = runpy.run_path(str(ROOT / "docs" / "tables.py"))
     for page in tables["PAGES"]:
         assert tables["rewritten"](PAGES[page]) == PAGES[page], "run `make tables`"
-    manual = PAGES[ROOT / "docs" / "results.md"]
+    manual = "".join(PAGES[page] for page in tables["RESULTS"])
     assert {name for _, name, _ in tables["BLOCK"].findall(manual)} == {*tables["blocks"]()} - {
         "headline"
     }
     assert "|" not in tables["BLOCK"].sub("", manual), "a table that was typed by hand"
     for text in PAGES.values():
         assert not re.search(r"^\|.*\d ± \d", tables["BLOCK"].sub("", text), re.M)
+
+
+def test_the_site_builds_with_equations_and_search_and_no_solutions():
+    assert runpy.run_path(str(ROOT / "docs" / "build_site.py"))["build"](Path("site")) == 0
+    page = Path("site/notebooks/05_the_bound.html").read_text(encoding="utf-8")
+    assert "<math" in page and "YOUR CODE HERE" in page and "SOLUTION" not in page
+    assert 'href="06_fedcb.html"' in page and 'src="http' not in page
+    assert "jensen" in Path("site/searchindex.js").read_text(encoding="utf-8")

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+# The palette of Biased MNIST (Bahng et al., 2020)
 COLOURS = {
     "red": (1.0, 0.0, 0.0),
     "green": (0.0, 1.0, 0.0),
