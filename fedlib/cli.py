@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
+# Flower holds typer at 0.20, which prints "\[default: ...]" in plain help if rich is installed.
+vars(typer.core)["HAS_RICH"] = False
 app = typer.Typer(
     help="Debiased federated learning: FedBEAL, FedCB and their baselines.",
     add_completion=False,

@@ -123,3 +123,8 @@ def test_inspect_tells_a_shared_shortcut_from_one_that_differs(mark, kind, advic
 def test_inspect_says_what_it_could_not_check(cli):
     manifest(lambda *_: 0).drop(columns="attribute").to_csv("all.csv", index=False)
     assert "not checked" in cli("inspect", "all.csv").out
+
+
+def test_the_help_is_plain_beside_flower(cli):
+    result = cli("run", "--help")
+    assert result.code == 0 and " [default: runs]" in result.out
