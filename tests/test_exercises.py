@@ -34,8 +34,10 @@ def imports(notebook):
 
 def check(notebook, name, answer):
     names = {}
-    for source in (imports(notebook), answer, graded(notebook)[f"{name}_check"].source):
-        exec(source, names)
+    exec(imports(notebook) + answer, names)
+    before = dict(names)
+    exec(graded(notebook)[f"{name}_check"].source, names)
+    assert names.keys() - before.keys() == {"check"}, "it could overwrite the lesson's variables"
 
 
 @each_notebook

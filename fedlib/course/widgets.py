@@ -10,8 +10,6 @@ import ipywidgets
 import matplotlib.pyplot as plt
 from IPython.display import display
 
-from fedlib_support.errors import InputError
-
 LIVE = "application/vnd.jupyter.widget-view+json"
 
 
@@ -26,7 +24,7 @@ def explore(draw: Callable[..., Any], **controls: ipywidgets.ValueWidget) -> Non
             draw(**{name: control.value for name, control in controls.items()})
             plt.savefig(file, format="png", bbox_inches="tight", dpi=90)
             picture.value, message.value = file.getvalue(), ""
-        except InputError as error:
+        except Exception as error:  # raised from here, it would show only in Jupyter's log
             if not picture.value:
                 raise
             message.value = f"<b>{html.escape(str(error))}</b>"
