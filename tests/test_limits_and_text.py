@@ -52,11 +52,15 @@ def test_a_huge_concept_is_refused_by_its_line():
 def test_inspect_draws_a_thousand_classes_or_sites_in_little_memory(many):
     names = [f"c{n}" if many == "classes" else f"s{n // 2}/{'ab'[n % 2]}" for n in range(2000)]
     write_images(Path("photos"), names[:1000] if many == "classes" else names, 2)
-    child = subprocess.Popen(
-        [sys.executable, "-m", "fedlib", "inspect", "photos"], stdout=subprocess.DEVNULL
+    # getrusage would count this process's memory, which the child inherits until it starts Python.
+    program = (
+        "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()));"
+        "from fedlib.cli import main; main()"
     )
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0 and Path("inspection.png").exists() and usage.ru_maxrss < 1.5e6
+    command = [sys.executable, "-c", program, "inspect", "photos"]
+    done = subprocess.run(command, capture_output=True, check=True, encoding="utf-8")
+    kilobytes = int(done.stdout.split("VmHWM:")[1].split()[0])
+    assert Path("inspection.png").exists() and kilobytes < 1.5e6
 
 
 def test_names_stay_text_in_every_file_of_a_report(cli):
