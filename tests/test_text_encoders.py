@@ -1,5 +1,7 @@
 """Text encoders, and the shipped and cached embeddings."""
 
+from pathlib import Path
+
 import open_clip
 import pytest
 import torch
@@ -12,7 +14,7 @@ import fedlib
 from fedlib import InputError
 from fedlib.models import embeddings
 from fedlib.models.embeddings import compute, course_texts, embed
-from fedlib.models.text_encoders import ALIASES
+from fedlib.models.text_encoders import ALIASES, SIGLIP_FILES
 
 TEXTS = ["a cat", "a photo of a big dog"]
 
@@ -74,7 +76,8 @@ def test_the_course_needs_no_encoder(alias, width, monkeypatch):
 
 @pytest.mark.hub
 def test_siglip_is_open_clips_and_a_prompt_that_it_would_cut_is_refused(tmp_path):
-    name, texts = "hf-hub:timm/ViT-B-16-SigLIP", course_texts()[::97]
+    files = [hf_hub_download("timm/ViT-B-16-SigLIP", file) for file in SIGLIP_FILES]
+    name, texts = f"local-dir:{Path(files[0]).parent}", course_texts()[::97]
     model, tokenizer = open_clip.create_model(name).eval(), open_clip.get_tokenizer(name)
     with torch.no_grad():
         expected = model.encode_text(tokenizer(texts), normalize=True)
