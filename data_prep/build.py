@@ -43,10 +43,10 @@ def build(settings: DataSettings, source: Source | None = None) -> FederatedData
     if validation is not None:
         validation = source.with_pixels(validation, settings.image_size)
     data = FederatedData(
-        source.classes, clients, validation, test, source.copy, sites, decoded_size
-    )
-    data = replace(data, source_fingerprint=source.fingerprint, source_sites=source.site_names)
-    data = replace(data, twelve_bit=source.twelve_bit)
+        source.classes, clients, validation, test, source.copy, sites, decoded_size,
+        source_fingerprint=source.fingerprint, source_sites=source.site_names,
+        twelve_bit=source.twelve_bit,
+    )  # fmt: skip
     if recipe is not None:
         return add_bias(data, recipe, settings, rng, test_rng)
     if source.attribute_names:

@@ -21,9 +21,8 @@ from fedlib_support.tables import to_csv
 TEX = {"±": r"$\pm$", "β": r"$\beta$", "α": r"$\alpha$", "\\": r"\textbackslash{}"}
 TEX |= {sign: rf"\{sign}" for sign in "&%$#_{}"} | {sign: rf"\{sign}{{}}" for sign in "~^"}
 TEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"$\dagger$"}
-TEX |= {
-    sign: f"{{{sign}}}" for sign in "[]*"
-}  # at a row's start they would belong to the \\ before
+# At a row's start, these would belong to the \\ before them.
+TEX |= {sign: f"{{{sign}}}" for sign in "[]*"}
 TEX |= {"τ": r"$\tau$", "λ": r"$\lambda$", "μ": r"$\mu$", "−": "$-$", "×": r"$\times$"}
 # What Markdown would take for markup, HTML or mathematics. An underscore within a word is none.
 MARKUP = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])|#(?=#*$)")
