@@ -1,6 +1,5 @@
 """Small federations, image folders and servers for the tests."""
 
-import json
 import socket
 import subprocess
 import time
@@ -9,7 +8,6 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 
 import fedlib
 from fedlib.federation.client import Client
@@ -112,20 +110,3 @@ def process(*command, **options):
         except subprocess.TimeoutExpired:
             child.kill()
             child.wait()
-
-
-def save_tiny_clip(folder, seed=0):
-    """A two-tower CLIP with random weights, saved as open_clip's `local-dir:` expects it."""
-    import open_clip
-
-    config = {
-        "embed_dim": 16,
-        "vision_cfg": {"image_size": 16, "patch_size": 8, "layers": 1, "width": 64},
-        "text_cfg": {"context_length": 24, "width": 16, "heads": 2, "layers": 1},
-    }
-    torch.manual_seed(seed)
-    model = open_clip.CLIP(**config).eval()
-    folder.mkdir(exist_ok=True)
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
-    return model

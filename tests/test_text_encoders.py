@@ -5,13 +5,14 @@ from pathlib import Path
 import open_clip
 import pytest
 import torch
-from helpers import save_tiny_clip, smoke
+from helpers import smoke
 from huggingface_hub import hf_hub_download
 from torch.nn import functional as F
 from transformers import BertConfig, BertModel, BertTokenizerFast
 
 import fedlib
 from fedlib import InputError
+from fedlib.course.tiny_clip import save_tiny_clip
 from fedlib.models import embeddings
 from fedlib.models.embeddings import compute, course_texts, embed
 from fedlib.models.text_encoders import ALIASES, SIGLIP_FILES

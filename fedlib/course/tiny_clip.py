@@ -14,12 +14,19 @@ CONFIG = {
 }
 
 
+def save_tiny_clip(folder: Path, seed: int = 0) -> torch.nn.Module:
+    """Make one, and save it as open_clip's `local-dir:` expects it."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        model = open_clip.CLIP(**CONFIG).eval()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": CONFIG}))
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return model
+
+
 def untrained_clip(out: Path) -> str:
     """Save one under `out`, and return the name by which it loads."""
-    (folder := out.expanduser() / "untrained-clip").mkdir(parents=True, exist_ok=True)
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": CONFIG}))
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        save_file(open_clip.CLIP(**CONFIG).state_dict(), folder / "open_clip_model.safetensors")
+    save_tiny_clip(folder := out.expanduser() / "untrained-clip")
     print("This model is UNTRAINED: it shows the calls, and nothing about language.")
     return f"local-dir:{folder}"
