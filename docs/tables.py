@@ -5,7 +5,7 @@ Each stands between a line `<!-- table NAME -->` and a line `<!-- end -->`.
 
 import re
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 
@@ -13,8 +13,9 @@ import pandas as pd
 
 from fedlib.report import style
 from fedlib.report.export import markdown
-from fedlib.studies.comparison import compare
-from fedlib.studies.results import TRIALS, load_results
+from fedlib.studies.comparison import compare, row_names
+from fedlib.studies.naming import column_of
+from fedlib.studies.results import TRIALS, Result, load_results
 from fedlib.studies.table import Table, mean_and_spread
 from fedlib.studies.verdicts import scorecard
 
@@ -25,13 +26,22 @@ BLOCK = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
 HEADLINE = ["FedAvg", "mixup", "FedBEAL"]
 
 
+def trials_on(dataset: str, images: int | None) -> list[Result]:
+    return [
+        trial
+        for trial in load_results(TRIALS)
+        if (trial.dataset, trial.settings["train_images"]) == (dataset, images)
+    ]
+
+
 def measured(table: Table) -> str:
-    """A table under its caption, and over the count of its tuning trials."""
+    """A table under its caption, and over the count of the tuning trials at its size."""
     parts = [textwrap.fill(table.caption(), 110), markdown(table.text().reset_index())]
+    run = table.results[0]
     tried = Counter(
         style.label(trial.method)
-        for trial in load_results(TRIALS)
-        if (trial.dataset, trial.preset) == (table.subject, table.preset)
+        for trial in trials_on(run.dataset, run.settings["train_images"])
+        if trial.preset == run.preset and trial.settings["recipe"] == run.settings["recipe"]
     )
     if tried:
         counts = ", ".join(f"{method} {count}" for method, count in tried.most_common())
@@ -39,9 +49,18 @@ def measured(table: Table) -> str:
     return "\n\n".join(parts)
 
 
-def worst_groups(table: Table) -> str:
-    frame = table.text("worst_group_accuracy").loc[HEADLINE]
-    return markdown(frame.reset_index())
+def other_metric(table: Table, metric: str, rows: list[str]) -> str:
+    return markdown(table.text(metric).loc[rows].reset_index())
+
+
+def trials_on_all_images(dataset: str) -> str:
+    """The validation accuracy of each, named by the settings in which they differ."""
+    trials = trials_on(dataset, 50000)
+    scores: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, trial in zip(row_names(trials), trials, strict=True):
+        scores[column_of(trial.settings)][name] = f"{100 * trial.val_accuracy:.1f}"
+    frame = pd.DataFrame(scores).sort_index().sort_index(axis=1).fillna("")
+    return markdown(frame.rename_axis("Trial").reset_index())
 
 
 def times(table: Table) -> str:
@@ -103,7 +122,13 @@ def blocks() -> dict[str, str]:
     tables = compare(load_results(), planned="cpu")
     found = {table.name: measured(table) for table in tables if table.results}
     found["claims"] = markdown(scorecard(tables), text_columns=6)
-    found["headline"], found["worst_groups"] = headline(tables[0]), worst_groups(tables[0])
+    found["headline"] = headline(tables[0])
+    found["worst_groups"] = other_metric(tables[0], "worst_group_accuracy", HEADLINE)
+    (collages,) = (table for table in tables if table.subject == "collage-full")
+    augmenters = [row for row, method in collages.methods.items() if method == "fedbeal"]
+    found["mask_agreement"] = other_metric(collages, "mask_agreement", augmenters)
+    for dataset in ("collage-cifar10", "corrupted-cifar10"):
+        found[f"{dataset}-trials"] = trials_on_all_images(dataset)
     found["fedbeal_seeds"] = markdown(course_seeds().reset_index())
     found["minutes"], found["fedcb_study"] = times(tables[0]), fedcb_study()
     for path in (ROOT / "results").glob("speed_*.csv"):

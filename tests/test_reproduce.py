@@ -103,13 +103,31 @@ def test_a_subclass_starts_from_its_parents_tuned_values(base, name):
     assert mine == parent and mine.items() >= DATASETS["fashion-mnist"].tuned[name].items()
 
 
+def best_of_the_longest(trials):
+    best = max(trials, key=lambda t: (t.settings["rounds"], t.val_accuracy or 0))
+    return best, {name: best.settings[name] for name in ("seed", "rounds", "validation")}
+
+
 def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
     tried = defaultdict(list)
     for trial in fedlib.load_results(TRIALS):
-        tried[trial.dataset, trial.method].append(trial)
+        images = DATASETS[trial.dataset].presets["cpu"].get("train_images")
+        if trial.settings["train_images"] == images:
+            tried[trial.dataset, trial.method].append(trial)
     del tried["colored-mnist", "fedbeal"]  # its augmenter's steps were also chosen for their time
-    assert tried
+    assert {dataset for dataset, _ in tried} == {n for n, d in DATASETS.items() if d.tuned}
     for (dataset, method), trials in tried.items():
-        best = max(trials, key=lambda t: (t.settings["rounds"], t.val_accuracy or 0))
-        size = {name: best.settings[name] for name in ("seed", "rounds", "validation")}
+        best, size = best_of_the_longest(trials)
         assert deciding(make_plan(dataset, method, "cpu", size).settings) == best.deciding
+
+
+@pytest.mark.parametrize("row", built_in()["collage-full"].rows)
+def test_so_has_each_row_on_all_collages(row):
+    def kind(run):
+        named = map(run.settings.get, ("recipe", "train_images", "position_map"))
+        return getattr(run, "method_name", run.method), *named
+
+    study, cell = built_in()["collage-full"], Cell(row, "β = 0.999", 10)
+    wanted = kind(study.plan(cell))
+    best, size = best_of_the_longest(t for t in fedlib.load_results(TRIALS) if kind(t) == wanted)
+    assert deciding(study.plan(cell, changes=size).settings) == best.deciding
