@@ -57,6 +57,11 @@ def test_a_seed_that_diverged_counts_against_its_method():
     assert "FedBEAL diverged in 2 runs" in verdict(rows).evidence
 
 
+def test_two_studies_of_one_data_set_are_told_apart_by_their_scale():
+    found = verdicts(fedlib.load_results()).query("data == 'collage-cifar10'")
+    assert found["scale"].tolist() == ["cpu preset", "cpu preset, train_images=50000"]
+
+
 def test_no_run_takes_the_place_of_the_shipped_evidence():
     shipped, short = fedlib.load_results(), {"preset": "paper", "rounds": 1}
     before = fedlib.scorecard(fedlib.compare(shipped))

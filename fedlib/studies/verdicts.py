@@ -79,7 +79,9 @@ def judge(table: Table, claim: Claim) -> dict[str, str]:
     for row in (claim.better, *claim.than):
         if lost := sum(table.diverged(row, column) for column in claim.columns):
             text += f". {row} diverged in {lost} run{'s' * (lost > 1)}"
-    return {"verdict": verdict, "scale": table.size, "evidence": text}
+    images = table.study and table.study.settings.get("train_images")  # in place of the preset's
+    scale = table.size + f", train_images={images}" * bool(images)
+    return {"verdict": verdict, "scale": scale, "evidence": text}
 
 
 def command(study: Study, claim: Claim) -> str:
