@@ -26,7 +26,6 @@ from fedlib_support.checking import Checked, checked
 from fedlib_support.errors import InputError, lookup, unknown
 
 MethodOrName = str | type[Method]
-ADAMW_LR = 1e-3  # the presets' rates are for SGD
 
 
 @dataclass(frozen=True)
@@ -122,14 +121,14 @@ def make_plan(
         given = given | {"model": name}
     methods = [chosen, *beside]
     groups = setting_groups(methods)
+    named = {}
     for name in given:
         owners = [group for group in groups if name in group.model_fields]
         if not owners:
             raise unknown("setting", name, setting_names(methods))
-        checked(owners[0], {"source": "", name: given[name]})
+        named[name] = getattr(checked(owners[0], {"source": "", name: given[name]}), name)
 
-    alpha = checked(DataSettings, {"source": "", "alpha": given.get("alpha")}).alpha
-    values = preset_values(dataset, _nearest_built_in(chosen), preset, alpha) | given
+    values = preset_values(dataset, _nearest_built_in(chosen), preset, named) | given
     data, train = checked(DataSettings, values), checked(TrainSettings, values)
     lookup("recipe", data.recipe, RECIPES)
     if not (network or train.model.startswith(TIMM) or train.model in ENCODERS):
@@ -137,8 +136,6 @@ def make_plan(
         raise InputError(f"{choices} Or give timm/NAME, or a function as FILE.py:NAME.")
     if train.pretrained and not train.model.startswith(TIMM):
         raise InputError("pretrained=True needs a model of timm's, such as timm/resnet18.a1_in1k.")
-    if train.optimizer == "adamw" and "lr" not in given:
-        train = train.model_copy(update={"lr": ADAMW_LR})
     if train.select != "last" and not data.validation:
         if "select" in given:
             raise InputError(

@@ -11,6 +11,8 @@ Values = dict[str, Any]
 
 Preset = Literal["smoke", "tutorial", "cpu", "paper"]
 PRESETS: tuple[str, ...] = get_args(Preset)
+MILD_BIAS = 0.99  # the lower β of FedBEAL's table
+ADAMW_LR = 1e-3  # in the place of a rate that was chosen for SGD
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Dataset:
     always: Values
     presets: dict[str, Values]
     tuned: dict[str, Values] = field(default_factory=dict)  # by method; see results/trials.csv
+    tuned_mild: dict[str, Values] = field(default_factory=dict)  # in their place, up to MILD_BIAS
 
 
 # Enough to reach every line of every method, and to learn next to nothing.
@@ -193,6 +196,11 @@ DATASETS = {
             "moon": {"weight_decay": 2e-3, "lr": 0.005, "mu": 0.1},
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.5},
         },
+        tuned_mild={
+            "fedavg": {"weight_decay": 2e-3, "lr": 0.05},
+            "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
+            "scaffold": {"weight_decay": 2e-3, "lr": 0.05},
+        },
     ),
     "corrupted-cifar10": replace(
         attribute_bias("cifar10", "corruption"),
@@ -243,10 +251,23 @@ DATASETS = {
 PAPER_TAU: dict[tuple[str, float | None], float] = {("oct-c8", 0.1): 12.5, ("kvasir-v2", 0.1): 7.5}
 
 
-def preset_values(dataset: str, method: str, preset: str, alpha: float | None) -> Values:
-    """What a run gets unless the caller says otherwise. An unknown `dataset` is a path."""
+def tuned_values(entry: Dataset, method: str, given: Values) -> Values:
+    """Those for a mild bias hold only under their optimiser. A caller's bare `lr` is for SGD."""
+    mild = entry.tuned_mild.get(method, {}) if given.get("bias_ratio", 1) <= MILD_BIAS else {}
+    optimizer = given.get("optimizer", "sgd" if "lr" in given else None)
+    if mild and optimizer in (None, mild.get("optimizer", "sgd")):
+        return mild
+    return entry.tuned.get(method, {})
+
+
+def preset_values(dataset: str, method: str, preset: str, given: Values) -> Values:
+    """What a run gets beside the caller's checked settings. An unknown `dataset` is a path."""
     entry = DATASETS.get(dataset) or own_images(dataset)
     values = entry.always | entry.presets[preset]
-    if preset == "paper" and (dataset, alpha) in PAPER_TAU:
-        return values | {"tau": PAPER_TAU[dataset, alpha]}
-    return values | entry.tuned.get(method, {}) if preset == "cpu" else values
+    if preset == "cpu":
+        values |= tuned_values(entry, method, given)
+    if preset == "paper" and (tau := PAPER_TAU.get((dataset, given.get("alpha")))):
+        values["tau"] = tau
+    if given.get("optimizer") == "adamw" and values.get("optimizer") != "adamw":
+        values["lr"] = ADAMW_LR
+    return values
