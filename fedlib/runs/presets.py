@@ -198,8 +198,10 @@ DATASETS = {
         },
         tuned_mild={
             "fedavg": {"weight_decay": 2e-3, "lr": 0.05},
+            "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
             "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
             "scaffold": {"weight_decay": 2e-3, "lr": 0.05},
+            "moon": {"lr": 0.05, "mu": 0.01},
         },
     ),
     "corrupted-cifar10": replace(
