@@ -8,7 +8,7 @@ import pytest
 import fedlib
 from fedlib.methods import METHODS
 from fedlib.runs.plan import make_plan
-from fedlib.runs.presets import DATASETS
+from fedlib.runs.presets import DATASETS, MILD_BIAS
 from fedlib.studies import reproduce
 from fedlib.studies.results import TRIALS, deciding
 from fedlib.studies.study import Cell, built_in
@@ -111,14 +111,36 @@ def best_of_the_longest(trials):
 def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
     tried = defaultdict(list)
     for trial in fedlib.load_results(TRIALS):
-        images = DATASETS[trial.dataset].presets["cpu"].get("train_images")
-        if trial.settings["train_images"] == images:
-            tried[trial.dataset, trial.method].append(trial)
-    del tried["colored-mnist", "fedbeal"]  # its augmenter's steps were also chosen for their time
-    assert {dataset for dataset, _ in tried} == {n for n, d in DATASETS.items() if d.tuned}
-    for (dataset, method), trials in tried.items():
+        entry, bias_ratio = DATASETS[trial.dataset], trial.settings.get("bias_ratio")
+        if trial.settings["train_images"] == entry.presets["cpu"].get("train_images"):
+            tried[trial.dataset, trial.method, bias_ratio].append(trial)
+    del tried["colored-mnist", "fedbeal", 0.999]  # its augmenter's steps were chosen for their time
+    assert {dataset for dataset, *_ in tried} == {n for n, d in DATASETS.items() if d.tuned}
+    for name, entry in DATASETS.items():
+        assert all((name, method, MILD_BIAS) in tried for method in entry.tuned_mild)
+    for (dataset, method, bias_ratio), trials in tried.items():
         best, size = best_of_the_longest(trials)
+        size |= {"bias_ratio": bias_ratio} if bias_ratio else {}
         assert deciding(make_plan(dataset, method, "cpu", size).settings) == best.deciding
+
+
+@pytest.mark.parametrize(
+    ("given", "optimizer", "lr", "weight_decay"),
+    [
+        ({}, "sgd", 0.002, 2e-3),
+        ({"bias_ratio": 0.995}, "sgd", 0.002, 2e-3),
+        ({"optimizer": "adamw"}, "adamw", 0.001, 2e-3),
+        ({"bias_ratio": 0.99}, "adamw", 0.003, 0.1),
+        ({"bias_ratio": 0.9}, "adamw", 0.003, 0.1),
+        ({"bias_ratio": 0.99, "optimizer": "adamw"}, "adamw", 0.003, 0.1),
+        ({"bias_ratio": 0.99, "optimizer": "adamw", "lr": 0.01}, "adamw", 0.01, 0.1),
+        ({"bias_ratio": 0.99, "optimizer": "sgd"}, "sgd", 0.002, 2e-3),
+        ({"bias_ratio": 0.99, "lr": 0.05}, "sgd", 0.05, 2e-3),  # as a first release's program asks
+    ],
+)
+def test_tuned_values_go_with_their_bias_and_their_optimiser(given, optimizer, lr, weight_decay):
+    train = make_plan("colored-mnist", "lff", "cpu", given).train
+    assert (train.optimizer, train.lr, train.weight_decay) == (optimizer, lr, weight_decay)
 
 
 @pytest.mark.parametrize(
