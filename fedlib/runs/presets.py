@@ -200,8 +200,9 @@ DATASETS = {
             "fedavg": {"weight_decay": 2e-3, "lr": 0.05},
             "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
             "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
-            "scaffold": {"weight_decay": 2e-3, "lr": 0.03},  # 0.05 did better, and then diverged
-            "moon": {"lr": 0.05, "mu": 0.01},
+            # These two can diverge at a rate of 0.05.
+            "scaffold": {"weight_decay": 2e-3, "lr": 0.03},
+            "moon": {"weight_decay": 2e-3, "mu": 0.01},
         },
     ),
     "corrupted-cifar10": replace(
