@@ -13,8 +13,10 @@ import pandas as pd
 
 from fedlib.report import style
 from fedlib.report.export import markdown
+from fedlib.runs.plan import make_plan
+from fedlib.runs.presets import MILD_BIAS
 from fedlib.studies.comparison import compare, row_names
-from fedlib.studies.naming import column_of
+from fedlib.studies.naming import column_of, spelt
 from fedlib.studies.results import TRIALS, Result, load_results
 from fedlib.studies.table import Table, mean_and_spread
 from fedlib.studies.verdicts import scorecard
@@ -24,6 +26,8 @@ RESULTS = [*sorted(ROOT.glob("docs/results*.md")), ROOT / "docs" / "speed.md"]
 PAGES = (ROOT / "README.md", *RESULTS)
 BLOCK = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
 HEADLINE = ["FedAvg", "mixup", "FedBEAL"]
+SCHEDULE = {"optimizer": "Optimiser", "rounds": "Rounds", "lr": "Rate", "weight_decay": "Decay"}
+UNDER_ADAMW = ["FedAvg + AdamW", "LfF", "Lee et al."]
 RESAMPLED = [f"{row} + resampling and shifts" for row in ("FedAvg", "FedBEAL")]
 
 
@@ -62,6 +66,22 @@ def trial_scores(trials: list[Result]) -> str:
         scores[column_of(trial.settings)][name] = f"{100 * trial.val_accuracy:.1f}"
     frame = pd.DataFrame(scores).sort_index().sort_index(axis=1).fillna("")
     return markdown(frame.rename_axis("Trial").reset_index())
+
+
+def trial_grid(trials: list[Result]) -> str:
+    """Each trial's schedule, and what else differs from its method's row in the table."""
+    lines = []
+    for trial in trials:
+        same = {name: trial.settings[name] for name in ("bias_ratio", "seed", "validation")}
+        row = make_plan(trial.dataset, trial.method, trial.preset, same).settings
+        rest = {n: v for n, v in trial.deciding.items() if n not in SCHEDULE and v != row[n]}
+        lines.append(
+            {"Method": style.label(trial.method), "Other changes": spelt(rest)}
+            | {title: trial.deciding[name] for name, title in SCHEDULE.items()}
+            | {"Accuracy": f"{100 * trial.val_accuracy:.1f}"}
+        )
+    frame = pd.DataFrame(lines)
+    return markdown(frame.sort_values(list(frame)).astype(str), text_columns=3)
 
 
 def times(table: Table) -> str:
@@ -124,16 +144,17 @@ def blocks() -> dict[str, str]:
     found = {table.name: measured(table) for table in tables if table.results}
     found["claims"] = markdown(scorecard(tables), text_columns=6)
     found["headline"] = headline(tables[0])
-    found["worst_groups"] = other_metric(tables[0], "worst_group_accuracy", HEADLINE + RESAMPLED)
-    unseen = ["FedAvg", "FedBEAL", *RESAMPLED]
+    worst = [*HEADLINE, *UNDER_ADAMW, *RESAMPLED]
+    found["worst_groups"] = other_metric(tables[0], "worst_group_accuracy", worst)
+    unseen = ["FedAvg", "FedBEAL", *UNDER_ADAMW, *RESAMPLED]
     found["unseen_pairs"] = other_metric(tables[0], "unseen_pair_accuracy", unseen)
     (collages,) = (table for table in tables if table.subject == "collage-full")
     augmenters = [row for row, method in collages.methods.items() if method == "fedbeal"]
     found["mask_agreement"] = other_metric(collages, "mask_agreement", augmenters)
     for dataset in ("collage-cifar10", "corrupted-cifar10"):
         found[f"{dataset}-trials"] = trial_scores(trials_on(dataset, 50000))
-    short = [t for t in trials_on("colored-mnist", None) if t.settings["rounds"] == 20]
-    found["colored-mnist-trials"] = trial_scores(short)
+    mild = [t for t in trials_on("colored-mnist", None) if t.settings["bias_ratio"] == MILD_BIAS]
+    found["colored-mnist-trials"] = trial_grid(mild)
     found["fedbeal_seeds"] = markdown(course_seeds().reset_index())
     found["minutes"], found["fedcb_study"] = times(tables[0]), fedcb_study()
     for path in (ROOT / "results").glob("speed_*.csv"):

@@ -111,10 +111,12 @@ def best_of_the_longest(trials):
 def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
     tried = defaultdict(list)
     for trial in fedlib.load_results(TRIALS):
-        entry, bias_ratio = DATASETS[trial.dataset], trial.settings.get("bias_ratio")
-        if trial.settings["train_images"] == entry.presets["cpu"].get("train_images"):
-            tried[trial.dataset, trial.method, bias_ratio].append(trial)
-    del tried["colored-mnist", "fedbeal", 0.999]  # its augmenter's steps were chosen for their time
+        s, images = trial.settings, DATASETS[trial.dataset].presets["cpu"].get("train_images")
+        diverges = s["lr"] == 0.05 and trial.method in ("moon", "scaffold")  # on another seed
+        if s["train_images"] == images and not diverges:
+            tried[trial.dataset, trial.method, s.get("bias_ratio")].append(trial)
+    for bias_ratio in (0.99, 0.999):  # it keeps the poster's SGD, and few steps for their time
+        del tried["colored-mnist", "fedbeal", bias_ratio]
     assert {dataset for dataset, *_ in tried} == {n for n, d in DATASETS.items() if d.tuned}
     for name, entry in DATASETS.items():
         assert all((name, method, MILD_BIAS) in tried for method in entry.tuned_mild)
