@@ -197,6 +197,9 @@ DATASETS = {
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.5},
         },
         tuned_mild={
+            "solo": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
+            "mixup": {"weight_decay": 2e-3},
+            "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.1},
             "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
             "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
             # These two can diverge at a rate of 0.05.
