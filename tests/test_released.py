@@ -51,7 +51,8 @@ def test_the_released_scorecard_judges_the_shipped_rows_and_shows_loose_runs():
     cell = [
         r for r in fedlib.load_results() if (r.study, r.column) == ("colored-mnist", "β = 0.99")
     ]
-    ours, theirs = ({r.seed: r.accuracy for r in cell if r.row == n} for n in ("FedBEAL", "FedAvg"))
+    # It works out the first claim that has three seeds.
+    ours, theirs = ({r.seed: r.accuracy for r in cell if r.row == n} for n in ("FedAvg", "SOLO"))
     gains = [100 * (ours[seed] - theirs[seed]) for seed in sorted(ours.keys() & theirs.keys())]
     assert len(gains) >= 3 and list(names["d"]) == pytest.approx(gains)
     assert len(names["scorecard"]) == len(names["claims"].CLAIMS)
