@@ -86,7 +86,7 @@ def trial_grid(trials: list[Result]) -> str:
 
 def times(table: Table) -> str:
     runs = pd.DataFrame(map(dict, table.results)).dropna(subset="seconds")
-    runs["Method"] = runs["method"].map(style.label)
+    runs["Method"] = runs["row"].where(runs["row"].isin(RESAMPLED), runs["method"].map(style.label))
     workers = runs["settings"].map(lambda s: f", workers={s['workers']}" if s["workers"] else "")
     runs["hardware"] += workers
 
