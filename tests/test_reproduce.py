@@ -156,7 +156,7 @@ def test_tuned_values_go_with_their_bias_and_their_optimiser(given, optimizer, l
 )
 def test_so_has_each_row_on_all_images(name, row):
     def kind(run):
-        named = ("recipe", "bias_ratio", "train_images", "position_map", "restyling")
+        named = ("recipe", "bias_ratio", "train_images", "model", "position_map", "restyling")
         return getattr(run, "method_name", run.method), *map(deciding(run.settings).get, named)
 
     study, cell = built_in()[name], Cell(row, "β = 0.999", 10)

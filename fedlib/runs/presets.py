@@ -202,6 +202,7 @@ DATASETS = {
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.1},
             "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
             "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
+            "fedprox": {"weight_decay": 2e-3, "mu": 0.001},
             # These two can diverge at a rate of 0.05.
             "scaffold": {"weight_decay": 2e-3, "lr": 0.03},
             "moon": {"weight_decay": 2e-3, "mu": 0.01},
