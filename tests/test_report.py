@@ -32,6 +32,22 @@ def test_a_cell_has_the_mean_the_spread_and_the_seeds_beside_the_published_numbe
     assert "made up" in table.caption() and "Published: FedBEAL's poster" in table.caption()
 
 
+@pytest.mark.parametrize(
+    ("rows", "named"),
+    [
+        (["FedAvg + restyling"], "FedAvg + restyling"),
+        (
+            ["FedAvg + restyling", "FedBEAL + restyling"],
+            "Each of FedAvg + restyling and FedBEAL + restyling",
+        ),
+    ],
+)
+def test_a_caption_gives_a_hint_once_for_all_rows_that_have_it(rows, named):
+    runs = [r for row in [*rows[::-1], "FedAvg"] for r in declared(row, 50, study="corrupted-full")]
+    caption = compare(runs)[0].caption()
+    assert caption.count("†") == 1 and f"† {named} is told by its restyling" in caption
+
+
 def test_runs_of_another_size_task_or_copy_never_share_a_table():
     copy = changed(loose("fedavg", 40), data_copy="JPEG copy")
     rows = loose("fedavg", 10) + loose("fedavg", 20, rounds=7) + copy

@@ -108,7 +108,9 @@ class Table:
             f"{self.title}: {self.scale}. {self._measure(metric)}: mean ± s.d. (number of seeds)."
         )
         hints = {row: r.hint for (row, _), cell in self.cells.items() for r in cell if r.hint}
-        text += "".join(f" {MARK} {row} {hint}." for row, hint in hints.items())
+        for hint in dict.fromkeys(hints.values()):
+            rows = [row for row in self.rows if hints.get(row) == hint]
+            text += f" {MARK} {'Each of ' * (len(rows) > 1)}{' and '.join(rows)} {hint}."
         if any(result.diverged for result in self.results):
             text += " A seed that diverged counts as 0."
         if not all(result.applicable for result in self.results):
