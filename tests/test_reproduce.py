@@ -145,6 +145,21 @@ def test_tuned_values_go_with_their_bias_and_their_optimiser(given, optimizer, l
     assert (train.optimizer, train.lr, train.weight_decay) == (optimizer, lr, weight_decay)
 
 
+@pytest.mark.parametrize("bias", [{}, {"bias_ratio": 0.999}, {"bias_ratio": 0.99}])
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ["adamw", 0.003, 0.1, 10]),
+        ({"optimizer": "adamw", "lr": 0.01}, ["adamw", 0.01, 0.1, 10]),
+        ({"optimizer": "sgd"}, ["sgd", 0.005, 2e-3, 3]),  # under SGD, a λ of 10 collapses the heads
+        ({"lr": 0.05}, ["sgd", 0.05, 2e-3, 3]),
+    ],
+)
+def test_lee_et_al_have_adamw_at_any_bias_unless_sgd_is_asked_for(bias, given, expected):
+    settings = make_plan("colored-mnist", "disent", "cpu", bias | given).settings
+    assert [settings[n] for n in ("optimizer", "lr", "weight_decay", "gce_weight")] == expected
+
+
 @pytest.mark.parametrize(
     ("name", "row"),
     [

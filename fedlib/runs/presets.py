@@ -21,6 +21,7 @@ class Dataset:
     presets: dict[str, Values]
     tuned: dict[str, Values] = field(default_factory=dict)  # by method; see results/trials.csv
     tuned_mild: dict[str, Values] = field(default_factory=dict)  # in their place, up to MILD_BIAS
+    tuned_adamw: dict[str, Values] = field(default_factory=dict)  # in their place, at any bias
 
 
 # Enough to reach every line of every method, and to learn next to nothing.
@@ -201,11 +202,13 @@ DATASETS = {
             "mixup": {"weight_decay": 2e-3},
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.1},
             "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
-            "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
             "fedprox": {"weight_decay": 2e-3, "mu": 0.001},
             # These two can diverge at a rate of 0.05.
             "scaffold": {"weight_decay": 2e-3, "lr": 0.03},
             "moon": {"weight_decay": 2e-3, "mu": 0.01},
+        },
+        tuned_adamw={
+            "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
         },
     ),
     "corrupted-cifar10": replace(
@@ -258,11 +261,12 @@ PAPER_TAU: dict[tuple[str, float | None], float] = {("oct-c8", 0.1): 12.5, ("kva
 
 
 def tuned_values(entry: Dataset, method: str, given: Values) -> Values:
-    """Those for a mild bias hold only under their optimiser. A caller's bare `lr` is for SGD."""
-    mild = entry.tuned_mild.get(method, {}) if given.get("bias_ratio", 1) <= MILD_BIAS else {}
+    """Values replace `tuned` only under their own optimiser. A caller's bare `lr` is for SGD."""
+    mild = entry.tuned_mild if given.get("bias_ratio", 1) <= MILD_BIAS else {}
+    better = (entry.tuned_adamw | mild).get(method)
     optimizer = given.get("optimizer", "sgd" if "lr" in given else None)
-    if mild and optimizer in (None, mild.get("optimizer", "sgd")):
-        return mild
+    if better and optimizer in (None, better.get("optimizer", "sgd")):
+        return better
     return entry.tuned.get(method, {})
 
 
