@@ -129,35 +129,38 @@ def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
 @pytest.mark.parametrize(
     ("given", "optimizer", "lr", "weight_decay"),
     [
-        ({}, "sgd", 0.002, 2e-3),
-        ({"bias_ratio": 0.995}, "sgd", 0.002, 2e-3),
+        ({}, "sgd", 0.005, 2e-3),
+        ({"bias_ratio": 0.995}, "sgd", 0.005, 2e-3),
         ({"optimizer": "adamw"}, "adamw", 0.001, 2e-3),
         ({"bias_ratio": 0.99}, "adamw", 0.003, 0.1),
         ({"bias_ratio": 0.9}, "adamw", 0.003, 0.1),
         ({"bias_ratio": 0.99, "optimizer": "adamw"}, "adamw", 0.003, 0.1),
         ({"bias_ratio": 0.99, "optimizer": "adamw", "lr": 0.01}, "adamw", 0.01, 0.1),
-        ({"bias_ratio": 0.99, "optimizer": "sgd"}, "sgd", 0.002, 2e-3),
+        ({"bias_ratio": 0.99, "optimizer": "sgd"}, "sgd", 0.005, 2e-3),
         ({"bias_ratio": 0.99, "lr": 0.05}, "sgd", 0.05, 2e-3),  # as a first release's program asks
     ],
 )
 def test_tuned_values_go_with_their_bias_and_their_optimiser(given, optimizer, lr, weight_decay):
-    train = make_plan("colored-mnist", "lff", "cpu", given).train
+    train = make_plan("colored-mnist", "solo", "cpu", given).train
     assert (train.optimizer, train.lr, train.weight_decay) == (optimizer, lr, weight_decay)
 
 
 @pytest.mark.parametrize("bias", [{}, {"bias_ratio": 0.999}, {"bias_ratio": 0.99}])
 @pytest.mark.parametrize(
-    ("given", "expected"),
+    ("method", "given", "expected"),
     [
-        ({}, ["adamw", 0.003, 0.1, 10]),
-        ({"optimizer": "adamw", "lr": 0.01}, ["adamw", 0.01, 0.1, 10]),
-        ({"optimizer": "sgd"}, ["sgd", 0.005, 2e-3, 3]),  # under SGD, a λ of 10 collapses the heads
-        ({"lr": 0.05}, ["sgd", 0.05, 2e-3, 3]),
+        ("lff", {}, ["adamw", 0.003, 0.1, None]),
+        ("lff", {"optimizer": "sgd"}, ["sgd", 0.002, 2e-3, None]),
+        ("lff", {"lr": 0.05}, ["sgd", 0.05, 2e-3, None]),
+        ("disent", {}, ["adamw", 0.003, 0.1, 10]),
+        ("disent", {"optimizer": "adamw", "lr": 0.01}, ["adamw", 0.01, 0.1, 10]),
+        ("disent", {"optimizer": "sgd"}, ["sgd", 0.005, 2e-3, 3]),  # at 10 its heads collapse
+        ("disent", {"lr": 0.05}, ["sgd", 0.05, 2e-3, 3]),
     ],
 )
-def test_lee_et_al_have_adamw_at_any_bias_unless_sgd_is_asked_for(bias, given, expected):
-    settings = make_plan("colored-mnist", "disent", "cpu", bias | given).settings
-    assert [settings[n] for n in ("optimizer", "lr", "weight_decay", "gce_weight")] == expected
+def test_lff_and_lee_have_adamw_at_any_bias_unless_sgd_is_asked_for(bias, method, given, expected):
+    settings = make_plan("colored-mnist", method, "cpu", bias | given).settings
+    assert [settings.get(n) for n in ("optimizer", "lr", "weight_decay", "gce_weight")] == expected
 
 
 @pytest.mark.parametrize(

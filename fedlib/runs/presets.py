@@ -201,13 +201,13 @@ DATASETS = {
             "solo": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
             "mixup": {"weight_decay": 2e-3},
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.1},
-            "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
             "fedprox": {"weight_decay": 2e-3, "mu": 0.001},
             # These two can diverge at a rate of 0.05.
             "scaffold": {"weight_decay": 2e-3, "lr": 0.03},
             "moon": {"weight_decay": 2e-3, "mu": 0.01},
         },
         tuned_adamw={
+            "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
             "disent": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1, "gce_weight": 10.0},
         },
     ),
