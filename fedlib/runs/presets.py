@@ -214,12 +214,16 @@ DATASETS = {
     "corrupted-cifar10": replace(
         attribute_bias("cifar10", "corruption"),
         tuned={
+            "solo": {"lr": 0.05},
+            "fedavg": {"lr": 0.05},
             "softcon": {"colour_jitter": 1.0},
             "disent": {"lr": 0.01},
             "fedprox": {"mu": 0.001},
-            "moon": {"mu": 0.1},
-            "mixup": {"augmented_share": 1.0, "pairs": "different", "warmup_rounds": 3},
-            "cutmix": {"lr": 0.01},
+            "scaffold": {"lr": 0.01},
+            "moon": {"lr": 0.01, "mu": 0.01},
+            "fedbn": {"lr": 0.01},
+            "cutmix": {"augmented_share": 0.25, "pairs": "different"},
+            "fedbeal": {"augmented_share": 0.25, "pairs": "different", "bias_weight": 0.1},
         },
     ),
     "collage-cifar10": replace(
