@@ -194,7 +194,7 @@ DATASETS = {
             "disent": {"weight_decay": 2e-3, "lr": 0.005},
             "fedprox": {"weight_decay": 2e-3},
             "scaffold": {"weight_decay": 2e-3, "lr": 0.002},
-            "moon": {"weight_decay": 2e-3, "lr": 0.005, "mu": 0.1},
+            "moon": {"weight_decay": 2e-3, "mu": 0.01},  # it can diverge at a rate of 0.05
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.5},
         },
         tuned_mild={
@@ -202,9 +202,7 @@ DATASETS = {
             "mixup": {"weight_decay": 2e-3},
             "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.1},
             "fedprox": {"weight_decay": 2e-3, "mu": 0.001},
-            # These two can diverge at a rate of 0.05.
-            "scaffold": {"weight_decay": 2e-3, "lr": 0.03},
-            "moon": {"weight_decay": 2e-3, "mu": 0.01},
+            "scaffold": {"weight_decay": 2e-3, "lr": 0.03},  # it can diverge at 0.05
         },
         tuned_adamw={
             "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
