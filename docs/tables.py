@@ -27,6 +27,7 @@ PAGES = (ROOT / "README.md", *RESULTS)
 BLOCK = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
 HEADLINE = ["FedAvg", "mixup", "FedBEAL"]
 SCHEDULE = {"optimizer": "Optimiser", "rounds": "Rounds", "lr": "Rate", "weight_decay": "Decay"}
+ADDITIONS = ("resampling", "restyling", "position_map")
 UNDER_ADAMW = ["FedAvg + AdamW", "LfF", "Lee et al."]
 RESAMPLED = [f"{row} + resampling and shifts" for row in ("FedAvg", "FedBEAL")]
 
@@ -40,19 +41,29 @@ def trials_on(dataset: str, images: int | None) -> list[Result]:
     ]
 
 
-def measured(table: Table) -> str:
-    """A table under its caption, and over the count of the tuning trials at its size."""
-    parts = [textwrap.fill(table.caption(), 110), markdown(table.text().reset_index())]
+def trial_counts(table: Table) -> list[str]:
+    """How many trials each method had in each column, at the table's size and with its network."""
     run = table.results[0]
-    tried = Counter(
-        style.label(trial.method)
-        for trial in trials_on(run.dataset, run.settings["train_images"])
-        if trial.preset == run.preset and trial.settings["recipe"] == run.settings["recipe"]
-    )
-    if tried:
-        counts = ", ".join(f"{method} {count}" for method, count in tried.most_common())
-        parts.append(textwrap.fill(f"Tuning trials: {counts}.", 110))
-    return "\n\n".join(parts)
+    tried: dict[str, Counter[str]] = defaultdict(Counter)
+    for trial in trials_on(run.dataset, run.settings["train_images"]):
+        alike = all(trial.settings[name] == run.settings[name] for name in ("recipe", "model"))
+        if alike and trial.preset == run.preset:
+            added = " with an addition" * any(map(trial.settings.get, ADDITIONS))
+            tried[column_of(trial.settings)][style.label(trial.method) + added] += 1
+    sentences = []
+    for column in sorted({*tried} & {column_of(result.settings) for result in table.results}):
+        methods = defaultdict(list)
+        for method, count in tried[column].most_common():
+            methods[count].append(method)
+        counts = "; ".join(f"{n} for {', '.join(sorted(names))}" for n, names in methods.items())
+        sentences.append(f"Tuning trials at {column}: {counts.removesuffix('.')}.")
+    return sentences
+
+
+def measured(table: Table) -> str:
+    """A table under its caption, and over the count of its tuning trials."""
+    caption, *counts = (textwrap.fill(t, 110) for t in (table.caption(), *trial_counts(table)))
+    return "\n\n".join([caption, markdown(table.text().reset_index()), *counts])
 
 
 def other_metric(table: Table, metric: str, rows: list[str]) -> str:
