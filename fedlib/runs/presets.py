@@ -199,8 +199,9 @@ DATASETS = {
         },
         tuned_mild={
             "solo": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
-            "mixup": {"weight_decay": 2e-3},
-            "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.1},
+            "disent": {"optimizer": "adamw", "lr": 0.006, "weight_decay": 0.3, "gce_weight": 10.0},
+            "mixup": {"weight_decay": 5e-3, "lr": 0.03},
+            "cutmix": {"weight_decay": 1e-2, "augmented_share": 0.1},
             "fedprox": {"weight_decay": 2e-3, "mu": 0.001},
             "scaffold": {"weight_decay": 2e-3, "lr": 0.03},  # it can diverge at 0.05
         },
