@@ -27,6 +27,7 @@ PAGES = (ROOT / "README.md", *RESULTS)
 BLOCK = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.S)
 HEADLINE = ["FedAvg", "mixup", "FedBEAL"]
 SCHEDULE = {"optimizer": "Optimiser", "rounds": "Rounds", "lr": "Rate", "weight_decay": "Decay"}
+SHOWN_OF_A_BASELINE = 3  # its best trials
 ADDITIONS = ("resampling", "restyling", "position_map")
 UNDER_ADAMW = ["FedAvg + AdamW", "LfF", "Lee et al."]
 RESAMPLED = [f"{row} + resampling and shifts" for row in ("FedAvg", "FedBEAL")]
@@ -55,7 +56,10 @@ def trial_counts(table: Table) -> list[str]:
         methods = defaultdict(list)
         for method, count in tried[column].most_common():
             methods[count].append(method)
-        counts = "; ".join(f"{n} for {', '.join(sorted(names))}" for n, names in methods.items())
+        counts = "; ".join(
+            f"{count}{' each' * (len(names) > 1)} for {', '.join(sorted(names))}"
+            for count, names in methods.items()
+        )
         sentences.append(f"Tuning trials at {column}: {counts.removesuffix('.')}.")
     return sentences
 
@@ -81,8 +85,11 @@ def trial_scores(trials: list[Result]) -> str:
 
 def trial_grid(trials: list[Result]) -> str:
     """Each trial's schedule, and what else differs from its method's row in the table."""
-    lines = []
-    for trial in trials:
+    lines, seen = [], Counter[str]()
+    for trial in sorted(trials, key=lambda trial: -trial.val_accuracy):
+        seen[trial.method] += 1
+        if seen[trial.method] > SHOWN_OF_A_BASELINE and trial.method not in ("fedavg", "fedbeal"):
+            continue
         same = {name: trial.settings[name] for name in ("bias_ratio", "seed", "validation")}
         row = make_plan(trial.dataset, trial.method, trial.preset, same).settings
         rest = {n: v for n, v in trial.deciding.items() if n not in SCHEDULE and v != row[n]}

@@ -1,6 +1,6 @@
 """The command that runs studies, and the rows that ship."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -111,6 +111,18 @@ def best_of_the_longest(trials):
     bar = best.val_accuracy - (best.val_accuracy * (1 - best.val_accuracy) / images) ** 0.5
     earlier = [trial for trial in trials if trial.finished <= best.finished]
     return [trial.deciding for trial in earlier if (trial.val_accuracy or 0) > bar], size
+
+
+@pytest.mark.parametrize("name", ["corrupted-cifar10", "collage-cifar10"])
+def test_the_methods_of_a_table_on_cifar_had_equally_many_trials(name):
+    study = built_in()[name]
+    size = study.plan(study.cells()[0]).settings
+    tried = Counter(
+        trial.method
+        for trial in fedlib.load_results(TRIALS)
+        if all(trial.settings.get(n) == size[n] for n in ("recipe", "train_images", "rounds"))
+    )
+    assert tried == {row.method: 3 for row in study.rows.values()}
 
 
 # docs/results-fedbeal.md says that these rows have not been run with their best values.
