@@ -195,15 +195,18 @@ DATASETS = {
             "fedprox": {"weight_decay": 2e-3},
             "scaffold": {"weight_decay": 2e-3, "lr": 0.002},
             "moon": {"weight_decay": 2e-3, "mu": 0.01},  # it can diverge at a rate of 0.05
-            "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.5},
+            "mixup": {"weight_decay": 2e-3},
+            "cutmix": {"weight_decay": 2e-3, "augmented_share": 0.1},
         },
         tuned_mild={
             "solo": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
+            "lff": {"optimizer": "adamw", "lr": 0.006, "weight_decay": 0.3},
             "disent": {"optimizer": "adamw", "lr": 0.006, "weight_decay": 0.3, "gce_weight": 10.0},
             "mixup": {"weight_decay": 5e-3, "lr": 0.03},
             "cutmix": {"weight_decay": 1e-2, "augmented_share": 0.1},
             "fedprox": {"weight_decay": 2e-3, "mu": 0.001},
             "scaffold": {"weight_decay": 2e-3, "lr": 0.03},  # it can diverge at 0.05
+            "moon": {"weight_decay": 2e-3, "mu": 0.001},
         },
         tuned_adamw={
             "lff": {"optimizer": "adamw", "lr": 0.003, "weight_decay": 0.1},
