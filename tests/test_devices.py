@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import fedlib
-from fedlib.federation import client as client_module
 from fedlib.federation import devices
 from fedlib.federation.arithmetic import switched
 from fedlib.federation.client import Client
@@ -86,14 +85,14 @@ def test_that_check_catches_mistakes(mistake, message, monkeypatch):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_trains_in_bfloat16(method, monkeypatch):
-    def losses():
-        fed = federation(method, (16,), options_of(method), model="cnn", lr=0.001)
+def test_every_method_trains_in_bfloat16(method):
+    def losses(precision="float32"):
+        settings = {"model": "cnn", "lr": 0.001, "precision": precision}
+        fed = federation(method, (16,), options_of(method), **settings)
         return [row["loss"] for row in advance(fed, 2)]
 
     exact = losses()
-    monkeypatch.setattr(client_module, "autocast", lambda *_: torch.autocast("cpu", torch.bfloat16))
-    rough = losses()
+    rough = losses("bfloat16")
     assert rough != exact and rough == pytest.approx(exact, rel=0.1)
 
 

@@ -1,12 +1,13 @@
 """One client during one round: its data, what it was sent, what it remembers, and its steps."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from threading import Event
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,8 @@ from fedlib.federation.randomness import generator_for, seeded
 from fedlib.federation.restyling import restyle
 from fedlib.federation.settings import TrainSettings
 from fedlib.models.classifiers import Classifier
+
+B = TypeVar("B", bound=NamedTuple)  # a `Batch`, or other named tensors
 
 
 class Batch(NamedTuple):
@@ -40,6 +43,8 @@ class Client:
     state: Bundle
     stop: Event = field(default_factory=Event)
     attributes: Tensor | None = None  # only for a method that `reads_attributes`
+    # `replay(function, *tensors)` calls the function: for a `replayable` method, as a CUDA graph.
+    replay: Callable[..., Tensor] = operator.call
 
     def __post_init__(self) -> None:
         self.device = self.labels.device
@@ -58,7 +63,7 @@ class Client:
         return send(torch.rand(shape, generator=self.generator), self.device)
 
     def take(self, rows: Tensor, augmenting: torch.Generator | None = None) -> Batch:
-        """The samples at `rows`, a tensor on the CPU. With a generator, they are augmented."""
+        """The samples at `rows`, which may be on the CPU. With a generator, they are augmented."""
         there = send(rows, self.device)
         images = send(
             self.images.index_select(0, rows if self.images.is_cpu else there), self.device
@@ -91,6 +96,7 @@ class Client:
                 order = torch.randperm(len(self), generator=generator)
             else:
                 order = torch.multinomial(weights, len(self), True, generator=generator)
+            order = send(order, self.images.device)
             parts = list(order.split(min(size or self.settings.batch_size, len(self))))
             # BatchNorm cannot train on one sample. A lone last one joins the batch before it;
             # one that is still alone is taken twice, which leaves the mean loss as it is.
@@ -139,21 +145,30 @@ class Client:
 
     def fit(
         self,
-        loss_of: Callable[[Batch], Tensor],
+        loss_of: Callable[[B], Tensor],
         optimizer: torch.optim.Optimizer,
-        batches: Iterable[Batch],
+        batches: Iterable[B],
         name: str = "loss",
     ) -> None:
         """One step a batch. The mean loss goes into the run's history as `name`."""
-        for batch in batches:
-            if self.stop.is_set():
-                raise InterruptedError("The run was stopped.")
+
+        def step(batch: B) -> Tensor:
             optimizer.zero_grad()
             with autocast(self.device, self.settings.precision):
                 loss = loss_of(batch)
             loss.backward()
             optimizer.step()
-            self.record(name, loss)
+            return loss.detach()
+
+        def step_on(*tensors: Tensor) -> Tensor:
+            return step(batch._make(tensors))
+
+        # Adam counts its steps on the host, where a graph would not see it.
+        plain = self.replay is operator.call or not isinstance(optimizer, torch.optim.SGD)
+        for batch in batches:
+            if self.stop.is_set():
+                raise InterruptedError("The run was stopped.")
+            self.record(name, step(batch) if plain else self.replay(step_on, *batch))
 
     def record(self, name: str, value: Tensor | float) -> None:
         """Note a number. The run's history gets its mean over the round, as a column `name`.

@@ -13,6 +13,7 @@ from fedlib.federation.arithmetic import arithmetic
 from fedlib_support.errors import InputError, unknown
 
 M = TypeVar("M", bound=nn.Module)
+MOST_STREAMS = 16  # a worker needs a CUDA stream of its own, and PyTorch has 32 to a card
 
 
 def find_device(name: str) -> torch.device:
@@ -67,7 +68,7 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     """`"auto"` is bfloat16 on cards that compute in it natively, and float32 everywhere else."""
     native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     if precision == "bfloat16" or (precision == "auto" and native):
-        return torch.autocast(device.type, torch.bfloat16)
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)  # for graphs
     return nullcontext()
 
 
@@ -94,6 +95,8 @@ def worker_pool(
     """
     if workers is None:
         workers = max(1, usable_cores() // threads) if device.type == "cpu" else 1
+    if device.type == "cuda":
+        workers = min(workers, MOST_STREAMS)
     # The first optimiser imports half of PyTorch, which two threads must not do at once.
     torch.optim.SGD([torch.zeros(1)]).step()
     before = torch.get_num_threads()
@@ -111,3 +114,4 @@ def worker_pool(
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(before)
+            torch.cuda.empty_cache()  # the memory of the workers' graphs is not used again

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from fedlib.federation.bundles import Bundle, Tensors, average, copy_of
 from fedlib.federation.client import Batch, Client
+from fedlib.federation.devices import autocast
 from fedlib.federation.settings import TrainSettings
 from fedlib.models.backbones import Builder, Frozen, backbone
 from fedlib.models.classifiers import Classifier, Shape
@@ -47,6 +49,11 @@ class Method:
     needs = ""  # what it takes for the method to act: the advice for a run in which it never did
     reads_attributes = False  # if so, it gets `client.attributes`, and tables mark it
     pooled = False  # if so, one client holds all the clients' images
+    replayable = False  # if so, `loss` and the optimiser's step are nothing but tensor work
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.replayable = vars(cls).get("replayable", False)  # a subclass may add what is not
 
     def __init__(self, task: Task, options: Any = None) -> None:
         self.task = task
@@ -99,12 +106,13 @@ class Method:
     def update(self, client: Client) -> Bundle:
         self.begin(client)
         optimizer, kept = self.optimizer(client), client.settings.keep_momentum
+
+        def augmented(batch: Batch) -> Batch:
+            with autocast(client.device, client.settings.precision):
+                return self.augment(client, batch)
+
         with client.continuing(optimizer, "momentum") if kept else nullcontext():
-            client.fit(
-                lambda batch: self.loss(client, self.augment(client, batch)),
-                optimizer,
-                self.batches(client),
-            )
+            client.fit(partial(self.loss, client), optimizer, map(augmented, self.batches(client)))
         return self.finish(client)
 
     def begin(self, client: Client) -> None:

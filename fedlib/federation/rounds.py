@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -15,10 +16,11 @@ from torch import Tensor
 from fedlib.federation.bundles import Bundle, Tensors, size_in_bytes
 from fedlib.federation.client import Client
 from fedlib.federation.devices import as_input, place, rest, send
+from fedlib.federation.graphs import replaying
 from fedlib.federation.method import Method
 from fedlib.federation.randomness import generator_for, seeded
 from fedlib.federation.resampling import sample_weights
-from fedlib.models.classifiers import Classifier
+from fedlib.models.classifiers import ENCODERS, Classifier
 from fedlib_support.errors import RunError
 
 
@@ -67,6 +69,12 @@ class Federation:
         self.round = 0
         self.latest: dict[int, Visit] = {}  # by client, for the record of the latest round
 
+    @property
+    def replays(self) -> bool:
+        """Whether steps run as CUDA graphs. Others' networks may decide things in Python."""
+        s, on_card = self.settings, self.device.type == "cuda"
+        return on_card and s.cuda_graphs and self.method.replayable and s.model in ENCODERS
+
     def model_from(self, weights: Tensors, state: Bundle) -> Classifier:
         model = deepcopy(self.template)
         model.load_state_dict(weights | state.get("personal", {}), strict=False)
@@ -85,7 +93,9 @@ class Federation:
             index, self.round + 1, self.settings, images, labels, model, broadcast, state, stop,
             self.attributes.get(index),
         )  # fmt: skip
-        reply = copy(self.method).update(client)
+        with replaying(self.device) if self.replays else nullcontext(client.replay) as replay:
+            client.replay = replay
+            reply = copy(self.method).update(client)
         log = {name: torch.stack(values).mean().item() for name, values in client.log.items()}
         broken = [name for name, value in log.items() if not math.isfinite(value)]
         finite = torch.stack([weight.isfinite().all() for weight in model.parameters()])

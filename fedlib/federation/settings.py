@@ -42,6 +42,7 @@ class TrainSettings(Checked):
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     deterministic: bool = False
+    cuda_graphs: bool = True
     workers: int | None = Field(None, ge=1)
     threads: int = Field(1, ge=1, le=512)
 

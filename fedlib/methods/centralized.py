@@ -7,3 +7,4 @@ class Centralized(Method):
     """A round is `local_epochs` passes over the pooled images, whatever `participation` is."""
 
     pooled = True
+    replayable = True

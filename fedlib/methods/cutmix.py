@@ -11,6 +11,8 @@ from fedlib.methods.mixing import Mixing
 
 
 class CutMix(Mixing):
+    replayable = True
+
     def modulator(self, client: Client, x_i: Tensor, x_j: Tensor) -> Tensor:
         count, _, height, width = x_i.shape
         # The box covers a share U(0, 0.5) of the image, so the mean of M is as in mixup.

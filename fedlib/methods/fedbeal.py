@@ -6,7 +6,7 @@ classifier on real and mixed batches. The augmenter never leaves the client.
 
 import math
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import Field
@@ -14,10 +14,15 @@ from torch import Tensor, nn
 
 from fedlib.bea import BEA, bea_loss, mix
 from fedlib.federation.bundles import Bundle
-from fedlib.federation.client import Batch, Client
+from fedlib.federation.client import Client
 from fedlib.methods.mixing import Mixing
 
 PROBE_PAIRS, PICTURED_PAIRS = 64, 8
+
+
+class Pairs(NamedTuple):
+    x_i: Tensor
+    x_j: Tensor
 
 
 class FedBEAL(Mixing):
@@ -34,6 +39,7 @@ class FedBEAL(Mixing):
 
     options: Options
     needs = Mixing.needs + " A client does not mix in its first round."
+    replayable = True
 
     def ready(self, client: Client) -> bool:
         # The local teacher is the client's model of its last round, so there must have been one.
@@ -48,8 +54,8 @@ class FedBEAL(Mixing):
         local_model = client.frozen_model(client.state["previous"])  # f_kᵗ⁻¹
         self.bea = client.network("bea", lambda: BEA(self.task.shape[0], o.unet, o.position_map))
 
-        def loss(batch: Batch) -> Tensor:
-            x_i, x_j = batch.images, batch.images[self.partners(client, batch.labels)]
+        def loss(pairs: Pairs) -> Tensor:
+            x_i, x_j = pairs
             return bea_loss(
                 self.bea(x_i, x_j), x_i, x_j, global_model, local_model,
                 o.bias_weight, o.semantic_weight, reverse=o.kl_target == "mixed",
@@ -59,14 +65,15 @@ class FedBEAL(Mixing):
         batches = islice(
             client.batches(o.bea_steps, aside=True, size=o.bea_batch_size), o.bea_steps
         )
+        pairs = (Pairs(b.images, b.images[self.partners(client, b.labels)]) for b in batches)
         with client.continuing(optimizer, "bea_optimizer"):
-            client.fit(loss, optimizer, batches, name="bea_loss")
+            client.fit(loss, optimizer, pairs, name="bea_loss")
         client.state["bea"] = self.bea.state_dict()
         self.bea.eval()
         self._probe(client, global_model, local_model)
 
     def modulator(self, client: Client, x_i: Tensor, x_j: Tensor) -> Tensor:
-        return self.bea.modulator(x_i, x_j)
+        return client.replay(self.bea.modulator, x_i, x_j)
 
     def finish(self, client: Client) -> Bundle:
         client.state["previous"] = self.shared(client.model)

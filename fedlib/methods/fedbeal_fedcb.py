@@ -9,3 +9,4 @@ class FedBEALFedCB(FedBEAL, FedCB):
         pass
 
     options: Options
+    replayable = True

@@ -8,6 +8,8 @@ from fedlib.models.classifiers import Classifier
 
 
 class FedBN(Method):
+    replayable = True
+
     def personal(self, model: Classifier) -> Tensors:
         # By type, not by name: a ResNet calls the BatchNorm of its shortcuts "downsample.1".
         return {

@@ -25,6 +25,7 @@ class FedCB(FrozenHead):
         centred: bool = False
 
     options: Options
+    replayable = True
 
     def head(self) -> GaussianHead:
         o = self.options

@@ -18,6 +18,7 @@ class FedLC(Method):
 
     options: Options
     needs = "It needs calibration above 0."
+    replayable = True
 
     def begin(self, client: Client) -> None:
         classes = torch.arange(len(self.task.classes), device=client.device)

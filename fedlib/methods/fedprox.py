@@ -14,6 +14,7 @@ class FedProx(Method):
 
     options: Options
     needs = "It needs mu above 0."
+    replayable = True
 
     def begin(self, client: Client) -> None:
         client.record("acted", self.options.mu > 0)

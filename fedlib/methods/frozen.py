@@ -68,6 +68,8 @@ class FrozenHead(Method):
 class FrozenRandom(FrozenHead):
     """Random orthonormal class vectors."""
 
+    replayable = True
+
     def vectors(self) -> Tensor:
         classes = len(self.task.classes)
         return torch.linalg.qr(torch.randn(max(classes, CONTROL_WIDTH), classes)).Q.T
@@ -78,6 +80,8 @@ class FrozenRandom(FrozenHead):
 
 class FrozenETF(FrozenRandom):
     """The corners of a regular simplex: every two have the cosine −1 / (K − 1)."""
+
+    replayable = True
 
     def vectors(self) -> Tensor:
         orthonormal = super().vectors()

@@ -53,6 +53,8 @@ class Reweighting(Method):
 
 
 class LfF(Reweighting):
+    replayable = True
+
     def optimizer(self, client: Client) -> torch.optim.Optimizer:
         self.biased = client.network("biased", self.build_model)
         return client.optimizer([*client.model.parameters(), *self.biased.parameters()])

@@ -10,6 +10,8 @@ from fedlib.methods.mixing import Mixing
 
 
 class Mixup(Mixing):
+    replayable = True
+
     def modulator(self, client: Client, x_i: Tensor, x_j: Tensor) -> Tensor:
         # M ~ U(0.5, 1)
         return 0.5 + 0.5 * client.rand(len(x_i), 1, 1, 1)

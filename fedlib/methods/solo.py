@@ -6,5 +6,7 @@ from fedlib.models.classifiers import Classifier
 
 
 class Solo(Method):
+    replayable = True
+
     def personal(self, model: Classifier) -> Tensors:
         return dict(model.state_dict())

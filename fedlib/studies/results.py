@@ -28,7 +28,7 @@ from fedlib_support.tables import from_cell, read_table, to_cell
 FORMAT = 2
 RUNS, TRIALS = shipped("results") / "runs.csv", shipped("results") / "trials.csv"
 # How a run is computed, and not what it is.
-MACHINE = ("device", "precision", "deterministic", "workers", "threads")
+MACHINE = ("device", "precision", "deterministic", "cuda_graphs", "workers", "threads")
 SIZE = ("clients", "model", "rounds", "local_epochs", "select")  # what a caption tells
 LATE_ROUNDS = 20
 CELLS = "cells.json"  # in a run's folder: the cells of studies that the run was made for
