@@ -36,6 +36,11 @@ warnings.filterwarnings("ignore", "At bias_ratio")
 Rows = Iterator[dict[str, str]]
 EVERYTHING = {"train_images": None, "validation": 0}
 DEVICE = find_device("auto")
+ON_CARD = DEVICE.type == "cuda"
+CARD_VARIANTS: dict[str, dict[str, Any]] = {
+    "fedlib, `workers=3`": {"workers": 3},
+    "fedlib, `cuda_graphs=False`": {"cuda_graphs": False},
+}
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -61,14 +66,16 @@ def ratio(times: list[float], others: list[float]) -> str:
     return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def loop(rounds: int = 3, repeats: int = 5) -> Rows:
+def loop(rounds: int = 3, repeats: int = 3 if ON_CARD else 5) -> Rows:
     """Training images a second, by turns with a plain loop. A first turn only warms up."""
     data = fedlib.load_data("colored-mnist", "tutorial", **EVERYTHING)
     clients = [TensorDataset(own.floats(), own.labels) for own in data.clients]
     torch.set_num_threads(usable_cores())
-    times: dict[str, list[float]] = {"fedlib": [], "plain PyTorch": []}
+    ours = {"fedlib": {}} | (CARD_VARIANTS if ON_CARD else {})
+    times: dict[str, list[float]] = {name: [] for name in (*ours, "plain PyTorch")}
     for count in (1, *[rounds] * repeats):
-        times["fedlib"].append(train("fedavg", **EVERYTHING, rounds=count)[1])
+        for name, settings in ours.items():
+            times[name].append(train("fedavg", **EVERYTHING, **settings, rounds=count)[1])
         times["plain PyTorch"].append(
             timed(partial(plain_fedavg, plain_lenet(), clients, count, DEVICE))
         )

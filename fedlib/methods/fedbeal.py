@@ -83,7 +83,8 @@ class FedBEAL(Mixing):
         weights, lr, s = self.bea.parameters(), self.options.bea_lr, client.settings
         if self.options.bea_optimizer == "adam":
             return torch.optim.Adam(weights, lr, fused=client.device.type == "cpu" or None)
-        return torch.optim.SGD(weights, lr, s.momentum, weight_decay=s.weight_decay)
+        fused = client.device.type == "cuda" or None
+        return torch.optim.SGD(weights, lr, s.momentum, weight_decay=s.weight_decay, fused=fused)
 
     @torch.no_grad()
     def _probe(self, client: Client, global_model: nn.Module, local_model: nn.Module) -> None:

@@ -21,6 +21,6 @@ class FedProx(Method):
 
     def loss(self, client: Client, batch: Batch) -> Tensor:
         start, weights = client.received["model"], client.model.named_parameters()
-        squares = [(w - start[name]).square().sum() for name, w in weights if name in start]
+        away = torch.cat([(w - start[name]).flatten() for name, w in weights if name in start])
         # CE + (μ/2) ‖w − wᵗ‖²
-        return super().loss(client, batch) + self.options.mu / 2 * torch.stack(squares).sum()
+        return super().loss(client, batch) + self.options.mu / 2 * away.square().sum()
