@@ -29,6 +29,13 @@ HEADLINE = ["FedAvg", "mixup", "FedBEAL"]
 SCHEDULE = {"optimizer": "Optimiser", "rounds": "Rounds", "lr": "Rate", "weight_decay": "Decay"}
 SHOWN_OF_A_BASELINE = 3  # its best trials
 ADDITIONS = ("resampling", "restyling", "position_map")
+LATE = {
+    "late_accuracy": "Late accuracy",
+    "late_spread": "Its spread",
+    "head_drift": "Head drift",
+    "feature_drift": "Feature drift",
+    "absent_class_recall": "On absent classes",
+}
 UNDER_ADAMW = ["FedAvg + AdamW", "LfF", "Lee et al."]
 RESAMPLED = [f"{row} + resampling and shifts" for row in ("FedAvg", "FedBEAL")]
 
@@ -50,6 +57,7 @@ def trial_counts(table: Table) -> list[str]:
         alike = all(trial.settings[name] == run.settings[name] for name in ("recipe", "model"))
         if alike and trial.preset == run.preset:
             added = " with an addition" * any(map(trial.settings.get, ADDITIONS))
+            added += " with SigLIP" * (trial.settings.get("text_encoder") == "siglip")
             tried[column_of(trial.settings)][style.label(trial.method) + added] += 1
     sentences = []
     for column in sorted({*tried} & {column_of(result.settings) for result in table.results}):
@@ -72,6 +80,17 @@ def measured(table: Table) -> str:
 
 def other_metric(table: Table, metric: str, rows: list[str]) -> str:
     return markdown(table.text(metric).loc[rows].reset_index())
+
+
+def mechanisms(tables: list[Table], column: str = "α = 0.05") -> str:
+    lines = [
+        {"Data": table.results[0].dataset, "Method": row}
+        | {name: f"{100 * table.scores(row, column, m).mean():.1f}" for m, name in LATE.items()}
+        for table in tables
+        for row in table.rows
+        if (row, column) in table.cells
+    ]
+    return markdown(pd.DataFrame(lines), text_columns=2)
 
 
 def trial_scores(trials: list[Result]) -> str:
@@ -169,6 +188,7 @@ def blocks() -> dict[str, str]:
     (collages,) = (table for table in tables if table.subject == "collage-full")
     augmenters = [row for row, method in collages.methods.items() if method == "fedbeal"]
     found["mask_agreement"] = other_metric(collages, "mask_agreement", augmenters)
+    found["long_mechanisms"] = mechanisms([t for t in tables if t.subject.endswith("-long")])
     for dataset in ("collage-cifar10", "corrupted-cifar10"):
         found[f"{dataset}-trials"] = trial_scores(trials_on(dataset, 50000))
     mild = [t for t in trials_on("colored-mnist", None) if t.settings["bias_ratio"] == MILD_BIAS]

@@ -75,7 +75,14 @@ def test_loose_runs_are_named_by_how_they_differ_from_each_other():
 
 
 @pytest.mark.parametrize(
-    "setting", [{"threads": 2}, {"workers": 1}, {"precision": "float32"}, {"deterministic": True}]
+    "setting",
+    [
+        {"threads": 2},
+        {"workers": 1},
+        {"precision": "float32"},
+        {"deterministic": True},
+        {"cuda_graphs": False},
+    ],
 )
 def test_how_a_run_is_computed_splits_no_row(setting):
     (table,) = compare(loose("fedavg", 10) + loose("fedavg", 0, 20, **setting)[1:])

@@ -125,15 +125,6 @@ def test_the_methods_of_a_table_on_cifar_had_equally_many_trials(name):
     assert tried == {row.method: 3 for row in study.rows.values()}
 
 
-# docs/results-fedbeal.md says that these rows have not been run with their best values.
-BEHIND_THEIR_TRIALS = {
-    ("colored-mnist", "lff", 0.99),
-    ("colored-mnist", "moon", 0.99),
-    ("colored-mnist", "mixup", 0.999),
-    ("colored-mnist", "cutmix", 0.999),
-}
-
-
 def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
     tried, behind = defaultdict(list), set()
     for trial in fedlib.load_results(TRIALS):
@@ -151,7 +142,7 @@ def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
         size |= {"bias_ratio": bias_ratio} if bias_ratio else {}
         if deciding(make_plan(dataset, method, "cpu", size).settings) not in best:
             behind.add((dataset, method, bias_ratio))
-    assert behind == BEHIND_THEIR_TRIALS
+    assert not behind
 
 
 @pytest.mark.parametrize(
@@ -177,23 +168,23 @@ def test_tuned_values_go_with_their_bias_and_their_optimiser(given, optimizer, l
 @pytest.mark.parametrize(
     ("method", "given", "expected"),
     [
-        ("lff", {}, ["adamw", 0.003, 0.1, None]),
         ("lff", {"optimizer": "sgd"}, ["sgd", 0.002, 2e-3, None]),
         ("lff", {"lr": 0.05}, ["sgd", 0.05, 2e-3, None]),
         ("disent", {"optimizer": "sgd"}, ["sgd", 0.005, 2e-3, 3]),  # at 10 its heads collapse
         ("disent", {"lr": 0.05}, ["sgd", 0.05, 2e-3, 3]),
     ],
 )
-def test_lff_and_lee_have_adamw_at_any_bias_unless_sgd_is_asked_for(bias, method, given, expected):
+def test_lff_and_lee_have_sgd_at_any_bias_if_it_is_asked_for(bias, method, given, expected):
     settings = make_plan("colored-mnist", method, "cpu", bias | given).settings
     assert [settings.get(n) for n in ("optimizer", "lr", "weight_decay", "gce_weight")] == expected
 
 
 @pytest.mark.parametrize(("bias", "lr", "weight_decay"), [(0.999, 0.003, 0.1), (0.99, 0.006, 0.3)])
-def test_lee_has_values_of_adamw_for_each_bias(bias, lr, weight_decay):
+@pytest.mark.parametrize(("method", "gce_weight"), [("lff", None), ("disent", 10)])
+def test_lff_and_lee_have_values_of_adamw_for_each_bias(method, gce_weight, bias, lr, weight_decay):
     for given in ({}, {"optimizer": "adamw", "lr": 0.01}):
-        s = make_plan("colored-mnist", "disent", "cpu", {"bias_ratio": bias} | given).settings
-        assert (s["optimizer"], s["gce_weight"]) == ("adamw", 10)
+        s = make_plan("colored-mnist", method, "cpu", {"bias_ratio": bias} | given).settings
+        assert (s["optimizer"], s.get("gce_weight")) == ("adamw", gce_weight)
         assert (s["lr"], s["weight_decay"]) == (given.get("lr", lr), weight_decay)
 
 
@@ -215,3 +206,27 @@ def test_so_has_each_row_on_all_images(name, row):
     wanted = kind(study.plan(cell))
     best, size = best_of_the_longest([t for t in fedlib.load_results(TRIALS) if kind(t) == wanted])
     assert deciding(study.plan(cell, changes=size).settings) in best
+
+
+@pytest.mark.parametrize("name", ["fashion-mnist-long", "cifar10-long"])
+def test_each_row_of_a_long_study_has_the_best_of_its_four_trials(name):
+    study, trials = built_in()[name], fedlib.load_results(TRIALS)
+    for row in study.rows.keys() - {"FedAvg, the authors' rate"}:
+        plan = study.plan(Cell(row, "α = 0.05", 10), changes={"rounds": 100})
+        kind = ("source", "train_images", "rounds", "text_encoder", "centred")
+        own = [
+            trial
+            for trial in trials
+            if trial.method == plan.method_name
+            and all(trial.settings.get(n) == plan.settings.get(n) for n in kind)
+        ]
+        best = max(own, key=lambda trial: (trial.val_accuracy, trial.late_accuracy))
+        assert len(own) == 4 and best.deciding == deciding(plan.settings), row
+
+
+@pytest.mark.parametrize("dataset", ["fashion-mnist", "cifar10"])
+def test_a_long_study_has_the_authors_protocol_with_a_small_network(dataset):
+    ours = built_in()[f"{dataset}-long"].plan(Cell("FedAvg, the authors' rate", "α = 0.05", 0))
+    smaller = {"model": "cnn", "train_images": 7000, "validation": 0.2}
+    theirs = make_plan(dataset, "fedavg", "paper", smaller)
+    assert deciding(ours.settings) == deciding(theirs.settings)
