@@ -1,10 +1,16 @@
 """Steps that are replayed as CUDA graphs give what the same steps give in Python."""
 
+import gc
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 import torch
-from helpers import advance, federation, results_of, smoke
+from helpers import advance, federation, results_of, same_bits, smoke
 
 from fedlib.federation import graphs
+from fedlib.federation.client import Client
 from fedlib.federation.rounds import Federation
 from fedlib.methods import METHODS
 
@@ -61,6 +67,57 @@ def draws_or_records_in_a_step(method, monkeypatch):
 @pytest.mark.parametrize("method", [*REPLAYABLE, "softcon", "disent"])
 def test_a_replayable_step_neither_draws_nor_records(method, monkeypatch):
     assert draws_or_records_in_a_step(method, monkeypatch) == (method not in REPLAYABLE)
+
+
+def pretend_to_have_a_card(monkeypatch):
+    """A graph then calls its function on the recorded inputs. Returns the list of replays."""
+    replays = []
+
+    def record(function, inputs):
+        output = torch.empty(0)
+
+        def replay():
+            replays.append(function.__name__)
+            output.set_(function(*inputs))
+
+        return graphs.Recording(SimpleNamespace(replay=replay), inputs, output)
+
+    monkeypatch.setattr(graphs, "record", record)
+    monkeypatch.setattr(Federation, "replays", True)
+    for name in ("Stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, lambda _: Mock())
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    return replays
+
+
+MIXING = {"warmup_rounds": 0, "augmented_share": 1, "bea_optimizer": "sgd", "bea_steps": None}
+
+
+def test_each_full_batch_but_the_first_is_replayed_on_its_own_images(monkeypatch):
+    plain, replayed = (federation("fedbeal", (28,), MIXING) for _ in range(2))
+    history = advance(plain, 2)
+    replays = pretend_to_have_a_card(monkeypatch)
+    assert advance(replayed, 2) == history
+    assert same_bits(replayed.server["model"], plain.server["model"])
+    # Batches of 8, 8, 8 and 4: the classifier's in both rounds, and the augmenter's in the second
+    assert (replays.count("step_on"), replays.count("modulator")) == (6, 2)
+
+
+def test_a_clients_networks_are_freed_without_the_garbage_collector(monkeypatch):
+    def clients():
+        return sum(type(thing) is Client for thing in gc.get_objects())
+
+    pretend_to_have_a_card(monkeypatch)
+    fed = federation("fedbeal", (24,), MIXING)
+    advance(fed)
+    gc.collect()
+    gc.disable()
+    try:
+        before = clients()
+        advance(fed, 2)
+        assert clients() == before
+    finally:
+        gc.enable()
 
 
 @pytest.fixture

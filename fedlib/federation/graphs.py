@@ -75,3 +75,4 @@ def replaying(device: torch.device) -> Iterator[Replayer]:
         _worker.stream.synchronize()
         with _ONE_AT_A_TIME:
             replayer.recordings.clear()
+        replayer.shapes.clear()  # its functions hold the client, which holds the replayer
