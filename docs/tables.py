@@ -58,6 +58,7 @@ def trial_counts(table: Table) -> list[str]:
         if alike and trial.preset == run.preset:
             added = " with an addition" * any(map(trial.settings.get, ADDITIONS))
             added += " with SigLIP" * (trial.settings.get("text_encoder") == "siglip")
+            added += " and centring" * bool(trial.settings.get("centred"))
             tried[column_of(trial.settings)][style.label(trial.method) + added] += 1
     sentences = []
     for column in sorted({*tried} & {column_of(result.settings) for result in table.results}):
