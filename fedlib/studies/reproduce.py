@@ -30,7 +30,7 @@ from fedlib.studies.results import (
     load_results,
     result_of,
 )
-from fedlib.studies.study import BUILT_IN, ONLY_AT_PAPER, Cell, Study, built_in, read_study
+from fedlib.studies.study import BUILT_IN, ONLY_AT_PAPER, SHORT, Cell, Study, built_in, read_study
 from fedlib_support.errors import InputError, unknown
 from fedlib_support.text import key
 
@@ -81,7 +81,8 @@ def reproduce(
     The runs on data that has not been imported are skipped too, and the reasons returned.
     """
     if not names:
-        names = [name for name in BUILT_IN if preset == "paper" or name not in ONLY_AT_PAPER]
+        left_out = SHORT if preset == "paper" else ONLY_AT_PAPER
+        names = [name for name in BUILT_IN if name not in left_out]
         names += [TUNING] * (preset in (None, "cpu"))
     jobs = [job for name in names for job in jobs_of(name, preset, settings)]
     jobs = only.among(jobs) if only else jobs
@@ -141,8 +142,8 @@ def jobs_of(name: str, preset: str | None, settings: Values) -> Iterator[Job]:
             rows = {name: row for name, row in study.rows.items() if row.settings and row.columns}
             yield from _cells(study.model_copy(update={"rows": rows}), preset, settings)
     elif name in BUILT_IN:
-        # The calibration is the one part of the `cpu` tables that has the paper's size.
-        own_size = (name, preset) == ("calibration", "cpu")
+        # These stand among the `cpu` tables, at sizes of their own.
+        own_size = preset == "cpu" and name in ("calibration", *SHORT)
         yield from _cells(built_in()[name], None if own_size else preset, settings)
     elif path.stem in BUILT_IN and path.resolve() == (shipped("studies") / path.name).resolve():
         yield from jobs_of(path.stem, preset, settings)
