@@ -29,7 +29,6 @@ reproduce: $(READY)  ## Every row of the tables again, into reproduced/. Run it 
 	$(BIN)/fedlib reproduce $(if $(PRESET),--preset $(PRESET)) $(ARGS)
 ifeq ($(ARGS)$(filter-out cpu,$(PRESET)),)
 	$(BIN)/python benchmarks/fedbeal_seeds.py
-	$(BIN)/python benchmarks/fedcb_study.py
 endif
 
 tables: $(READY)  ## Write the docs' tables from results/

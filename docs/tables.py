@@ -18,8 +18,9 @@ from fedlib.runs.presets import MILD_BIAS
 from fedlib.studies.comparison import compare, row_names
 from fedlib.studies.naming import column_of, spelt
 from fedlib.studies.results import TRIALS, Result, load_results
+from fedlib.studies.study import SHORT, Claim
 from fedlib.studies.table import Table, mean_and_spread
-from fedlib.studies.verdicts import scorecard
+from fedlib.studies.verdicts import leads, scorecard
 
 ROOT = Path(__file__).parents[1]
 RESULTS = [*sorted(ROOT.glob("docs/results*.md")), ROOT / "docs" / "speed.md"]
@@ -54,8 +55,10 @@ def trial_counts(table: Table) -> list[str]:
     run = table.results[0]
     tried: dict[str, Counter[str]] = defaultdict(Counter)
     for trial in trials_on(run.dataset, run.settings["train_images"]):
-        alike = all(trial.settings[name] == run.settings[name] for name in ("recipe", "model"))
-        if alike and trial.preset == run.preset:
+        same = ("recipe", "model", "participation")
+        if trial.preset == run.preset == "cpu" and all(
+            trial.settings[n] == run.settings[n] for n in same
+        ):
             added = " with an addition" * any(map(trial.settings.get, ADDITIONS))
             added += " with SigLIP" * (trial.settings.get("text_encoder") == "siglip")
             added += " and centring" * bool(trial.settings.get("centred"))
@@ -155,25 +158,17 @@ def headline(table: Table) -> str:
     return markdown(pd.DataFrame(lines).loc[HEADLINE].T.rename_axis("Size").reset_index())
 
 
-def fedcb_study() -> str:
-    rows = pd.read_csv(ROOT / "results" / "fedcb_study.csv").query("stage == 'comparison'")
-    lines = []
-    for condition, own in rows.groupby("condition", sort=False):
-        last, best = (
-            100 * own.pivot(index="seed", columns="method", values=score)
-            for score in ("val_accuracy", "best_val_accuracy")
-        )
-        gains = {
-            "Gain over FedAvg": last["fedcb"] - last["fedavg"],
-            "Gain over frozen random": last["fedcb"] - last["frozen-random"],
-            "Gain over FedAvg at the best round": best["fedcb"] - best["fedavg"],
-        }
-        lines.append(
-            {"Condition": condition}
-            | {style.label(name): f"{last[name].mean():.1f}" for name in ("fedavg", "fedcb")}
-            | {name: f"{gain.mean():.1f} ± {gain.std():.1f}" for name, gain in gains.items()}
-        )
-    return markdown(pd.DataFrame(lines))
+def gains(table: Table) -> str:
+    """Each row's lead over FedAvg with its 95% interval, and how far FedAvg's heads drift."""
+    frame = pd.DataFrame("", table.rows[1:], table.columns)
+    for row in frame.index:
+        claim = Claim(text=row, better=row, than=["FedAvg"], columns=table.columns)
+        for lead in leads(table, claim):
+            frame.loc[row, lead.column] = f"{lead.mean:+z.1f} ± {lead.error:.1f}"
+    frame.loc["FedAvg's head drift, %"] = [
+        f"{100 * table.scores('FedAvg', column, 'head_drift').mean():.1f}" for column in frame
+    ]
+    return markdown(frame.rename_axis("Points over FedAvg").reset_index())
 
 
 @cache
@@ -190,12 +185,13 @@ def blocks() -> dict[str, str]:
     augmenters = [row for row, method in collages.methods.items() if method == "fedbeal"]
     found["mask_agreement"] = other_metric(collages, "mask_agreement", augmenters)
     found["long_mechanisms"] = mechanisms([t for t in tables if t.subject.endswith("-long")])
+    found |= {f"{table.subject}-gains": gains(table) for table in tables if table.subject in SHORT}
     for dataset in ("collage-cifar10", "corrupted-cifar10"):
         found[f"{dataset}-trials"] = trial_scores(trials_on(dataset, 50000))
     mild = [t for t in trials_on("colored-mnist", None) if t.settings["bias_ratio"] == MILD_BIAS]
     found["colored-mnist-trials"] = trial_grid(mild)
     found["fedbeal_seeds"] = markdown(course_seeds().reset_index())
-    found["minutes"], found["fedcb_study"] = times(tables[0]), fedcb_study()
+    found["minutes"] = times(tables[0])
     for path in (ROOT / "results").glob("speed_*.csv"):
         table = markdown(pd.read_csv(path, dtype=str, keep_default_na=False))
         found[path.stem] = table.replace("\\`", "`")  # these files mark their code themselves

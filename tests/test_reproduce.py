@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from pathlib import Path
+from statistics import mean
 
 import pytest
 
@@ -11,7 +12,7 @@ from fedlib.runs.plan import make_plan
 from fedlib.runs.presets import DATASETS, MILD_BIAS
 from fedlib.studies import reproduce
 from fedlib.studies.results import TRIALS, deciding
-from fedlib.studies.study import Cell, built_in
+from fedlib.studies.study import SHORT, Cell, built_in
 
 
 @pytest.fixture
@@ -128,9 +129,12 @@ def test_the_methods_of_a_table_on_cifar_had_equally_many_trials(name):
 def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
     tried, behind = defaultdict(list), set()
     for trial in fedlib.load_results(TRIALS):
-        s, images = trial.settings, DATASETS[trial.dataset].presets["cpu"].get("train_images")
+        s, usual = trial.settings, make_plan(trial.dataset, "fedavg", "cpu", {}).settings
         diverges = s["lr"] == 0.05 and trial.method in ("moon", "scaffold")  # on another seed
-        if s["train_images"] == images and not diverges:
+        if (
+            all(s[name] == usual[name] for name in ("train_images", "participation"))
+            and not diverges
+        ):
             tried[trial.dataset, trial.method, s.get("bias_ratio")].append(trial)
     for bias_ratio in (0.99, 0.999):  # it keeps the poster's SGD, and few steps for their time
         del tried["colored-mnist", "fedbeal", bias_ratio]
@@ -222,6 +226,55 @@ def test_each_row_of_a_long_study_has_the_best_of_its_four_trials(name):
         ]
         best = max(own, key=lambda trial: (trial.val_accuracy, trial.late_accuracy))
         assert len(own) == 4 and best.deciding == deciding(plan.settings), row
+
+
+def scores_by(setting, plan, trials):
+    """The mean validation accuracy of each value that was tried, with all else as in the plan."""
+    scores, free = defaultdict(list), {setting: None, "seed": None}
+    for trial in trials:
+        if (
+            trial.method == plan.method_name
+            and trial.deciding | free == deciding(plan.settings) | free
+        ):
+            scores[trial.settings[setting]].append(trial.val_accuracy)
+    assert len(scores) >= 3 and all(len(seeds) == 4 for seeds in scores.values())
+    return {value: mean(seeds) for value, seeds in scores.items()}
+
+
+@pytest.mark.parametrize("name", SHORT)
+def test_each_column_of_a_short_study_has_the_rate_that_is_best_for_fedavg(name):
+    study, trials = built_in()[name], fedlib.load_results(TRIALS)
+    for column in study.columns:
+        scores = scores_by("lr", study.plan(Cell("FedAvg", column, 0)), trials)
+        (rate,) = {study.plan(Cell(row, column, 0)).train.lr for row in study.rows}
+        assert min(scores) < rate == max(scores, key=scores.get) < max(scores), column
+
+
+def test_each_remedy_in_the_short_study_has_the_best_of_three_values():
+    study, trials = built_in()["fashion-mnist-short"], fedlib.load_results(TRIALS)
+    own = {"FedProx": "mu", "FedBABU": "tuning_share", "FedLC": "calibration"}
+    for row in study.rows.keys() - {"FedAvg"}:
+        plan, setting = study.plan(Cell(row, "3 clients a round", 0)), own.get(row, "tau")
+        scores = scores_by(setting, plan, [t for t in trials if t.settings.get("tau") != 50])
+        assert len(scores) == 3 and plan.settings[setting] == max(scores, key=scores.get), row
+
+
+@pytest.mark.parametrize("row", ["FedAvg", "frozen random", "frozen ETF", "FedCB, MiniLM"])
+def test_the_course_has_the_first_column_of_the_short_study(row):
+    plan = built_in()["fashion-mnist-short"].plan(Cell(row, "3 clients a round", 0))
+    assert make_plan("fashion-mnist", plan.method_name, "tutorial", {}).settings == plan.settings
+
+
+@pytest.mark.parametrize(
+    ("preset", "sizes"), [(None, {"tutorial"}), ("cpu", {"tutorial"}), ("paper", set())]
+)
+def test_among_all_studies_the_short_ones_stay_short(monkeypatch, preset, sizes):
+    asked = []
+    monkeypatch.setattr(reproduce, "load_results", lambda *_: [])
+    monkeypatch.setattr(reproduce, "_cells", lambda *given: asked.append(given) or [])
+    reproduce.reproduce([], preset, Path("runs"), Path("reproduced"), {})
+    assert {at or study.preset for study, at, _ in asked if study.name in SHORT} == sizes
+    assert any(study.name == "fashion-mnist-long" for study, *_ in asked)
 
 
 @pytest.mark.parametrize("dataset", ["fashion-mnist", "cifar10"])

@@ -123,6 +123,9 @@ LABEL_SKEW: Values = NATURAL_IMAGES | {
     "select": "validation",
 }
 
+# Where a frozen head helps, at the rate that is best for FedAvg: see the study fashion-mnist-short.
+FEW_CLIENTS: Values = {"participation": 0.25, "lr": 0.003}
+
 
 def attribute_bias(source: str, recipe: str, paper: Values | None = None, **always: Any) -> Dataset:
     return Dataset(
@@ -142,13 +145,21 @@ def attribute_bias(source: str, recipe: str, paper: Values | None = None, **alwa
     )
 
 
-def label_skew(source: str, small: Values, full: Values, paper: Values, **always: Any) -> Dataset:
+def label_skew(
+    source: str,
+    small: Values,
+    full: Values,
+    paper: Values,
+    tutorial: Values | None = None,
+    **always: Any,
+) -> Dataset:
     """`small` holds at the smoke and tutorial presets, and `full` at the cpu preset."""
+    taught = small | (tutorial or {})
     return Dataset(
         LABEL_SKEW | {"source": source} | always,
         {
             "smoke": SMOKE | {"alpha": 0.5} | small,
-            "tutorial": {"train_images": 5000, "test_images": 2000, "rounds": 25} | small,
+            "tutorial": {"train_images": 5000, "test_images": 2000, "rounds": 25} | taught,
             "cpu": {"train_images": 20000, "rounds": 50} | full,
             "paper": FEDCB_PAPER | FEDCB_CODE | paper,
         },
@@ -248,7 +259,7 @@ DATASETS = {
     "corrupted-fashion": attribute_bias(SUBSET, "corruption", image_size=32),
     "collage-fashion": attribute_bias(SUBSET, "collage"),
     "fashion-mnist": replace(
-        label_skew("fashion-mnist", {"source": SUBSET, "tau": 7.5}, {}, {}),
+        label_skew("fashion-mnist", {"source": SUBSET, "tau": 7.5}, {}, {}, FEW_CLIENTS),
         tuned={
             "fedavg": {"lr": 0.003},
             "fedprox": {"mu": 0.1},
