@@ -44,7 +44,7 @@ outputs: tutorial  ## Put the outputs of the tutorial run into the notebooks the
 	$(BIN)/jupyter nbconvert --to notebook --output-dir notebooks \
 		--TagRemovePreprocessor.enabled=True \
 		--TagRemovePreprocessor.remove_cell_tags injected-parameters -- \
-		$(foreach number,$(or $(ARGS),[0-9]),pages/$(number)*.ipynb)
+		$(foreach number,$(or $(ARGS),[0-9]),pages/$(if $(filter 1 2 3 4 5 6 7 8 9,$(number)),0)$(number)*.ipynb)
 
 install: $(READY)
 
