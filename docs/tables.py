@@ -86,11 +86,12 @@ def other_metric(table: Table, metric: str, rows: list[str]) -> str:
     return markdown(table.text(metric).loc[rows].reset_index())
 
 
-def mechanisms(tables: list[Table], column: str = "α = 0.05") -> str:
+def mechanisms(table: Table) -> str:
     lines = [
-        {"Data": table.results[0].dataset, "Method": row}
+        {"Skew": column, "Method": row}
+        | {"Chosen round": f"{table.scores(row, column, 'selected_round').mean():.0f}"}
         | {name: f"{100 * table.scores(row, column, m).mean():.1f}" for m, name in LATE.items()}
-        for table in tables
+        for column in table.columns
         for row in table.rows
         if (row, column) in table.cells
     ]
@@ -184,7 +185,7 @@ def blocks() -> dict[str, str]:
     (collages,) = (table for table in tables if table.subject == "collage-full")
     augmenters = [row for row, method in collages.methods.items() if method == "fedbeal"]
     found["mask_agreement"] = other_metric(collages, "mask_agreement", augmenters)
-    found["long_mechanisms"] = mechanisms([t for t in tables if t.subject.endswith("-long")])
+    found |= {f"{t.subject}-mechanisms": mechanisms(t) for t in tables if "-long" in t.subject}
     found |= {f"{table.subject}-gains": gains(table) for table in tables if table.subject in SHORT}
     for dataset in ("collage-cifar10", "corrupted-cifar10"):
         found[f"{dataset}-trials"] = trial_scores(trials_on(dataset, 50000))

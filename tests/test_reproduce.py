@@ -128,8 +128,10 @@ def test_the_methods_of_a_table_on_cifar_had_equally_many_trials(name):
 
 def test_each_tuned_method_has_the_settings_of_the_best_of_its_longest_trials():
     tried, behind = defaultdict(list), set()
-    for trial in fedlib.load_results(TRIALS):
-        s, usual = trial.settings, make_plan(trial.dataset, "fedavg", "cpu", {}).settings
+    trials = fedlib.load_results(TRIALS)
+    plans = {name: make_plan(name, "fedavg", "cpu", {}) for name in {t.dataset for t in trials}}
+    for trial in trials:
+        s, usual = trial.settings, plans[trial.dataset].settings
         diverges = s["lr"] == 0.05 and trial.method in ("moon", "scaffold")  # on another seed
         if (
             all(s[name] == usual[name] for name in ("train_images", "participation"))
@@ -229,7 +231,7 @@ def test_each_row_of_a_long_study_has_the_best_of_its_four_trials(name):
 
 
 def scores_by(setting, plan, trials):
-    """The mean validation accuracy of each value that was tried, with all else as in the plan."""
+    """The mean validation accuracy of each value that ran on four seeds, all else as planned."""
     scores, free = defaultdict(list), {setting: None, "seed": None}
     for trial in trials:
         if (
@@ -237,8 +239,9 @@ def scores_by(setting, plan, trials):
             and trial.deciding | free == deciding(plan.settings) | free
         ):
             scores[trial.settings[setting]].append(trial.val_accuracy)
-    assert len(scores) >= 3 and all(len(seeds) == 4 for seeds in scores.values())
-    return {value: mean(seeds) for value, seeds in scores.items()}
+    means = {value: mean(seeds) for value, seeds in scores.items() if len(seeds) == 4}
+    assert len(means) >= 3
+    return means
 
 
 @pytest.mark.parametrize("name", SHORT)
@@ -255,7 +258,7 @@ def test_each_remedy_in_the_short_study_has_the_best_of_three_values():
     own = {"FedProx": "mu", "FedBABU": "tuning_share", "FedLC": "calibration"}
     for row in study.rows.keys() - {"FedAvg"}:
         plan, setting = study.plan(Cell(row, "3 clients a round", 0)), own.get(row, "tau")
-        scores = scores_by(setting, plan, [t for t in trials if t.settings.get("tau") != 50])
+        scores = scores_by(setting, plan, trials)
         assert len(scores) == 3 and plan.settings[setting] == max(scores, key=scores.get), row
 
 
