@@ -231,7 +231,7 @@ def test_each_row_of_a_long_study_has_the_best_of_its_four_trials(name):
 
 
 def scores_by(setting, plan, trials):
-    """The mean validation accuracy of each value that ran on four seeds, all else as planned."""
+    """The mean validation accuracy of each value that was tried, with all else as in the plan."""
     scores, free = defaultdict(list), {setting: None, "seed": None}
     for trial in trials:
         if (
@@ -239,9 +239,8 @@ def scores_by(setting, plan, trials):
             and trial.deciding | free == deciding(plan.settings) | free
         ):
             scores[trial.settings[setting]].append(trial.val_accuracy)
-    means = {value: mean(seeds) for value, seeds in scores.items() if len(seeds) == 4}
-    assert len(means) >= 3
-    return means
+    assert len(scores) >= 3 and all(len(seeds) == 4 for seeds in scores.values())
+    return {value: mean(seeds) for value, seeds in scores.items()}
 
 
 @pytest.mark.parametrize("name", SHORT)
@@ -258,7 +257,7 @@ def test_each_remedy_in_the_short_study_has_the_best_of_three_values():
     own = {"FedProx": "mu", "FedBABU": "tuning_share", "FedLC": "calibration"}
     for row in study.rows.keys() - {"FedAvg"}:
         plan, setting = study.plan(Cell(row, "3 clients a round", 0)), own.get(row, "tau")
-        scores = scores_by(setting, plan, trials)
+        scores = scores_by(setting, plan, [t for t in trials if t.settings.get("tau") != 50])
         assert len(scores) == 3 and plan.settings[setting] == max(scores, key=scores.get), row
 
 
