@@ -61,7 +61,7 @@ def write_replica(path: Path, classes: list[str], layout: Layout) -> None:
         for folder, count in layout.folders.items():
             for name in (f"{folder}/{own}/{n}.jpg" for own in classes for n in range(count)):
                 width, height = next(sizes)
-                left, top = rng.integers([CANVAS - width, CANVAS - height])
+                left, top = rng.integers([CANVAS - width, CANVAS - height]).tolist()
                 window = canvas.crop((left, top, left + width, top + height))
                 window.save(file := io.BytesIO(), "JPEG", quality=90)
                 archive.writestr(name, file.getvalue())
