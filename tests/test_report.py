@@ -43,10 +43,20 @@ def test_a_caption_gives_a_hint_once_for_all_rows_that_have_it(rows, named):
     assert caption.count("†") == 1 and f"† {named} is told by its restyling" in caption
 
 
-@pytest.mark.parametrize("other", [{"corruptions": "noises"}, {"bias_maps": "shared"}])
-def test_another_bias_gets_no_published_figure(other):
-    assert compare(loose("fedavg", 40, dataset="corrupted-cifar10"))[0].published
-    assert not compare(loose("fedavg", 40, dataset="corrupted-cifar10", **other))[0].published
+@pytest.mark.parametrize(
+    ("dataset", "other"),
+    [
+        ("corrupted-cifar10", {"corruptions": "noises"}),
+        ("corrupted-cifar10", {"bias_maps": "shared"}),
+        ("colored-mnist", {"bias_maps": "rotations"}),
+        ("colored-mnist", {"colouring": "background"}),
+        ("colored-mnist", {"alpha": 0.5}),
+        ("colored-mnist", {"bias_ratio": 0.9}),
+    ],
+)
+def test_another_task_gets_no_published_figure(dataset, other):
+    assert compare(loose("fedavg", 40, dataset=dataset))[0].published
+    assert not compare(loose("fedavg", 40, dataset=dataset, **other))[0].published
 
 
 def test_runs_of_another_size_task_or_copy_never_share_a_table():

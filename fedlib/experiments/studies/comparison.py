@@ -144,12 +144,10 @@ def _add_published(
     table: Table, dataset: str, methods: dict[str, str], column: str, settings: Values
 ) -> None:
     """The papers' numbers for these rows, if the column is of the papers' task."""
-    if settings.get("corruptions") == "noises" or settings.get("bias_maps") == "shared":
-        return
+    ours = {name: str(value or "") for name, value in ({"bias_ratio": None} | settings).items()}
     for line in published():
-        task = [line["dataset"], line["source"], line["recipe"], line["bias_ratio"], None]
-        ours = [dataset, *(settings.get(name, line[name]) for name in ("source", "recipe"))]
-        if task == [*ours, str(settings.get("bias_ratio")), settings.get("alpha")]:
+        task = line.keys() & ours.keys()
+        if line["dataset"] == dataset and all(line[name] == ours[name] for name in task):
             for row in (row for row, method in methods.items() if method == line["method"]):
                 table.published[row, column] = line["accuracy_per_cent"]
                 table.published_in = line["published_in"]
@@ -157,6 +155,6 @@ def _add_published(
 
 @cache
 def published() -> list[dict[str, str]]:
-    """The papers' numbers. They stay text, as they were printed."""
+    """The papers' numbers, as text, each with the settings that make its task."""
     with (shipped("results") / "published.csv").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
