@@ -18,7 +18,7 @@ from fedlib.experiments.studies.comparison import compare
 from fedlib.experiments.studies.result_files import load_results
 from fedlib.experiments.studies.study import Claim
 from fedlib.experiments.studies.table import Table, mean_and_spread
-from fedlib.experiments.studies.verdicts import judge, leads
+from fedlib.experiments.studies.verdicts import ENOUGH_SEEDS, judge, leads
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -59,12 +59,13 @@ def poster() -> pd.DataFrame:
 
 
 def claims(data_sets: dict[str, list[str]]) -> str:
-    """A line a claim, with the verdict of the largest study of each data set that bears on it."""
+    """A line a claim, with the verdict of each data set's largest study that has enough seeds."""
     lines: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for name, studies in data_sets.items():
         for table in (tables()[study] for study in studies if study in tables()):
             for claim in table.study.claims:
-                if table.preset in claim.presets and leads(table, claim):
+                seeds = min((lead.seeds for lead in leads(table, claim)), default=0)
+                if table.preset in claim.presets and seeds >= ENOUGH_SEEDS:
                     found = judge(table, claim)
                     weakest = re.search(r"Weakest: (.*?) over", found["evidence"])[1]
                     lines[claim.source, claim.text][name] = f"{found['verdict']} ({weakest})"
@@ -96,6 +97,13 @@ def gains(table: Table) -> pd.DataFrame:
     return frame.rename_axis("Points over FedAvg")
 
 
+def both_rounds(table: Table) -> str:
+    """The round that validation chose, beside the last one."""
+    chosen, last = (table.text(metric) for metric in ("accuracy", "last_round_accuracy"))
+    frame = pd.concat([chosen, last.add_suffix(", last round")], axis=1).sort_index(axis=1)
+    return f"{textwrap.fill(table.caption(), 110)}\n\n{markdown(frame.reset_index())}"
+
+
 @cache
 def blocks() -> dict[str, str]:
     found = {table.name: measured(table) for table in tables().values()}
@@ -104,6 +112,7 @@ def blocks() -> dict[str, str]:
     cells = tables()["blood-cells-short"]
     last = cells.text("last_round_accuracy").loc[["FedAvg", "FedCB", "FedAvg + refitted head"]]
     found["last_rounds"] = markdown(last.set_axis(["At the last round"], axis=1).reset_index())
+    found["long_cells"] = both_rounds(tables()["blood-cells"])
     long = [
         gains(tables()[studies[-1]]).add_prefix(f"{name}, ")
         for name, studies in SKEW.items()
