@@ -42,8 +42,8 @@ def tables() -> dict[str, Table]:
     return {table.subject: table for table in compare(load_results())}
 
 
-def measured(table: Table) -> str:
-    return f"{textwrap.fill(table.caption(), 110)}\n\n{markdown(table.text().reset_index())}"
+def captioned(table: Table, cells: pd.DataFrame) -> str:
+    return f"{textwrap.fill(table.caption(), 110)}\n\n{markdown(cells.reset_index())}"
 
 
 def poster() -> pd.DataFrame:
@@ -101,12 +101,12 @@ def both_rounds(table: Table) -> str:
     """The round that validation chose, beside the last one."""
     chosen, last = (table.text(metric) for metric in ("accuracy", "last_round_accuracy"))
     frame = pd.concat([chosen, last.add_suffix(", last round")], axis=1).sort_index(axis=1)
-    return f"{textwrap.fill(table.caption(), 110)}\n\n{markdown(frame.reset_index())}"
+    return captioned(table, frame)
 
 
 @cache
 def blocks() -> dict[str, str]:
-    found = {table.name: measured(table) for table in tables().values()}
+    found = {table.name: captioned(table, table.text()) for table in tables().values()}
     for study in ("fashion-mnist-short", "cifar10-short"):
         found[f"{study}-gains"] = markdown(gains(tables()[study]).reset_index())
     cells = tables()["blood-cells-short"]
